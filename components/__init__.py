@@ -1,0 +1,1 @@
+"""Data readers, models, editors and metrics, usable from a notebook."""

@@ -1,0 +1,1 @@
+"""The stage API, and how stages are found and their signatures read."""

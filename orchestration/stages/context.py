@@ -1,0 +1,67 @@
+"""What a running stage is handed."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Protocol, SupportsFloat
+
+
+class Part(Protocol):
+    """A folder that a stage keeps under a key of its own, to be used again by later runs."""
+
+    @property
+    def done(self) -> bool:
+        """Whether the part is stored."""
+
+    @property
+    def folder(self) -> Path:
+        """The stored part, to read."""
+
+    def write(self) -> AbstractContextManager[Path]:
+        """An empty folder to fill. It is stored if the `with` block ends without an error."""
+
+
+class Context(Protocol):
+    """A stage's first argument."""
+
+    @property
+    def output(self) -> Path:
+        """An empty folder, published when the stage returns.
+
+        A symbolic link in it to something in an input folder is stored as a reference.
+        """
+
+    @property
+    def device(self) -> str:
+        """`cpu`, `cuda` or `mps`, according to what the stage was granted."""
+
+    def log(
+        self,
+        metrics: Mapping[str, SupportsFloat],
+        step: int | None = None,
+        *,
+        percent: bool = False,
+    ) -> None:
+        """Record numbers. `percent` marks fractions that are to be shown as percentages.
+
+        The last value of each name is its final one. Summaries show the names logged first.
+        """
+
+    def log_samples(self, samples: Iterable[Mapping[str, object]]) -> None:
+        """Record one JSON object per item, such as a question with its answers."""
+
+    def progress(self, done: int, total: int, unit: str = "steps") -> None:
+        """Say how far the stage is. A new `unit` or `total` starts a new bar."""
+
+    def note(self, text: str) -> None:
+        """Tell the user something in the run's summary, also when the stage is cached."""
+
+    def show(self, title: str, rows: Iterable[Mapping[str, str]]) -> None:
+        """Put a small table into the run's summary, also when the stage is cached."""
+
+    def memo(self, *ingredients: object) -> Part:
+        """The part that this stage's code makes from `ingredients`.
+
+        Name everything that the part depends on: JSON values, dataclasses, input folders and
+        `Path` options (both count by content) and other parts (which chains them).
+        """

@@ -1,0 +1,84 @@
+"""The `@stage` decorator, and the option types that the planner treats specially."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Literal, TypeVar, overload
+
+StageFunction = TypeVar("StageFunction", bound=Callable[..., None])
+Amount = float | Literal["auto"]
+
+ATTRIBUTE = "__retentia_stage__"
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """What `@stage(...)` was given."""
+
+    check: Callable[..., object] | None
+    cpu: Amount
+    gpu: Amount
+
+
+@dataclass(frozen=True)
+class ModelSource:
+    """The type of an option that names a model: a folder, `owner/name` or `owner/name@revision`.
+
+    A folder's content enters the key. A hub name is pinned to a commit, which enters the key.
+    """
+
+    name: str
+    revision: str | None = None  # the commit, for a hub model
+    folder: Path | None = None  # where to read it, for a local model
+
+
+@dataclass(frozen=True, eq=False)
+class Named:
+    """Marks a text option that selects code: `write: Annotated[str, Named(WRITES)]`.
+
+    The table maps names to `module:name`, and a spec may also give its own `module:name`. The
+    stage receives the text as written. Only the selected module's code enters the key.
+    """
+
+    table: Mapping[str, str]
+
+
+def shipped_file(name: str) -> Path:
+    """A file under `specs/data`, for use as the default of a `Path` option."""
+    return Path(str(resources.files("retentia.specs"))) / "data" / name
+
+
+@overload
+def stage(function: StageFunction, /) -> StageFunction: ...
+
+
+@overload
+def stage(
+    *, check: Callable[..., object] | None = None, cpu: Amount = 1, gpu: Amount = 0
+) -> Callable[[StageFunction], StageFunction]: ...
+
+
+def stage(
+    function: StageFunction | None = None,
+    /,
+    *,
+    check: Callable[..., object] | None = None,
+    cpu: Amount = 1,
+    gpu: Amount = 0,
+) -> StageFunction | Callable[[StageFunction], StageFunction]:
+    """Make a function usable in a spec. It stays an ordinary function.
+
+    Args:
+        check: Called while the spec is planned, unless the stage is cached, with those options
+            that its own signature names (all of them for `**options`). A `ValueError` or
+            `OSError` from it is reported as a mistake in the spec. It should be quick.
+        cpu: The cores to ask for where the spec does not say.
+        gpu: The GPUs to ask for where the spec does not say.
+    """
+
+    def mark(target: StageFunction) -> StageFunction:
+        setattr(target, ATTRIBUTE, Declaration(check, cpu, gpu))
+        return target
+
+    return mark if function is None else mark(function)

@@ -1,0 +1,1 @@
+"""Ready-made specs and their small data files."""
