@@ -1,0 +1,1 @@
+"""Cortex (arXiv 2610.20399): consolidating context into FFN writes."""

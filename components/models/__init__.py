@@ -1,0 +1,1 @@
+"""Loading, prompting and running language models."""
