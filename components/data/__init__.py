@@ -1,0 +1,1 @@
+"""Records and the readers of the files that hold them. Nothing here imports torch."""

@@ -1,0 +1,87 @@
+"""The facts to teach, and the folder in which stages hand them on."""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+FORMAT_VERSION = 1
+MANIFEST = "edits.json"
+RECORDS = "edits.jsonl"
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A question that is only ever asked, never trained on. Any of its answers is right."""
+
+    question: str
+    answers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Edit:
+    """One fact to teach. Paraphrases, portability and locality are for evaluation alone."""
+
+    question: str
+    answer: str
+    aliases: tuple[str, ...] = ()  # other right answers
+    subject: str | None = None
+    context: str | None = None  # the fact as prose, where the file gives it
+    paraphrases: tuple[str, ...] = ()  # the question in other words
+    portability: tuple[Probe, ...] = ()  # what follows from the fact
+    locality: tuple[Probe, ...] = ()  # what must stay as it was
+
+    @property
+    def answers(self) -> tuple[str, ...]:
+        """The answer, then its aliases."""
+        return (self.answer, *self.aliases)
+
+
+def save_edits(edits: Iterable[Edit], folder: Path) -> None:
+    """Write one JSON object per edit, and a manifest with the format's version."""
+    lines = [json.dumps(asdict(edit), ensure_ascii=False) + "\n" for edit in edits]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / RECORDS).write_text("".join(lines), encoding="utf-8", newline="\n")
+    manifest = {"format_version": FORMAT_VERSION, "records": len(lines)}
+    (folder / MANIFEST).write_text(json.dumps(manifest) + "\n", encoding="utf-8", newline="\n")
+
+
+def load_edits(folder: Path) -> list[Edit]:
+    """Read what `save_edits` wrote, in the same order."""
+    if not (folder / MANIFEST).is_file():
+        raise ValueError(
+            f"{folder} holds no edits ({MANIFEST} is missing). "
+            "Under `needs`, point `edits` at a stage that uses data.edits."
+        )
+    manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise ValueError(
+            f"{folder} holds edits in format {manifest['format_version']}, and this Retentia "
+            f"reads formats up to {FORMAT_VERSION}. Upgrade Retentia."
+        )
+    with (folder / RECORDS).open(encoding="utf-8") as lines:
+        edits = [_parse(line) for line in lines]
+    if len(edits) != manifest["records"]:
+        raise ValueError(
+            f"{folder / RECORDS} holds {len(edits)} records where {manifest['records']} were "
+            "written. Run the stage that made it again, with --rerun."
+        )
+    return edits
+
+
+def _parse(line: str) -> Edit:
+    record = json.loads(line)
+
+    def probes(key: str) -> tuple[Probe, ...]:
+        return tuple(Probe(probe["question"], tuple(probe["answers"])) for probe in record[key])
+
+    return Edit(
+        question=record["question"],
+        answer=record["answer"],
+        aliases=tuple(record["aliases"]),
+        subject=record["subject"],
+        context=record["context"],
+        paraphrases=tuple(record["paraphrases"]),
+        portability=probes("portability"),
+        locality=probes("locality"),
+    )
