@@ -1,0 +1,1 @@
+"""The top-K distillation loss, fused with the output projection."""
