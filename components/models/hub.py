@@ -1,0 +1,75 @@
+"""The files of a hub model at one commit, from the local cache where it has them."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+from retentia.components.models.quiet import quiet_transformers
+
+WEIGHTS = "model.safetensors"
+WEIGHTS_INDEX = "model.safetensors.index.json"
+SMALL_FILES = (
+    "config.json",
+    "generation_config.json",
+    WEIGHTS_INDEX,
+    "tokenizer*",
+    "*.model",
+    "tekken.json",
+    "vocab.*",
+    "merges.txt",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "chat_template.*",
+    "additional_chat_templates/*",
+)
+
+
+def weight_files(folder: Path) -> list[str]:
+    """The safetensors files that the model in `folder` needs, whether or not they are there."""
+    if (folder / WEIGHTS).is_file() or not (folder / WEIGHTS_INDEX).is_file():
+        return [WEIGHTS]
+    index = json.loads((folder / WEIGHTS_INDEX).read_text(encoding="utf-8"))
+    return sorted(set(index["weight_map"].values()))
+
+
+def has_weights(folder: Path) -> bool:
+    return all((folder / name).is_file() for name in weight_files(folder))
+
+
+def fetch_model(name: str, revision: str | None, *, weights: bool = True) -> Path:
+    """The model's folder in the hub cache. Weights come last, so they mark a whole download."""
+    cached = _cached(name, revision)
+    if cached is not None and _is_whole(cached):
+        return cached
+    folder = _download(name, revision, SMALL_FILES)
+    return _download(name, revision, weight_files(folder)) if weights else folder
+
+
+def _cached(name: str, revision: str | None) -> Path | None:
+    try:
+        return Path(
+            snapshot_download(
+                name, revision=revision, allow_patterns="config.json", local_files_only=True
+            )
+        )
+    except (OSError, ValueError):
+        return None
+
+
+def _is_whole(folder: Path) -> bool:
+    # Another program may have cached the weights without the tokenizer.
+    return has_weights(folder) and (folder / "tokenizer_config.json").is_file()
+
+
+def _download(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
+    try:
+        with quiet_transformers():
+            return Path(snapshot_download(name, revision=revision, allow_patterns=list(patterns)))
+    except Exception as error:  # the client lets its HTTP library's own errors through
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise ValueError(
+            f"The model '{name}' cannot be downloaded: {cause}. Check its name and the network, "
+            "log in with `hf auth login` if it is gated, or name a local folder."
+        ) from error

@@ -1,0 +1,59 @@
+"""The small JSON file that says what a model folder holds. Importing this does not import torch."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Literal
+
+FORMAT = 1
+MANIFEST = "retentia-model.json"
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One edited version of a base model."""
+
+    records: tuple[int, ...] | None  # the records that it answers for; None for all of them
+    delta: str | None  # its safetensors file; None where there was nothing to write
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`hub` names a commit, `weights` lies beside Transformers' files, `edited` beside `base`."""
+
+    kind: Literal["hub", "weights", "edited"]
+    name: str | None = None
+    revision: str | None = None
+    variants: tuple[Variant, ...] = ()
+
+
+def write_manifest(folder: Path, manifest: Manifest) -> None:
+    """Write this last: it makes the folder a model folder."""
+    text = json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2)
+    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """A plain Transformers folder has none, and counts as `weights`."""
+    path = folder / MANIFEST
+    if not path.is_file():
+        if (folder / "config.json").is_file():
+            return Manifest("weights")
+        raise ValueError(
+            f"{folder} is not a model folder: it has neither config.json nor {MANIFEST}. "
+            "Name a Transformers folder, or a stage that yields a model."
+        )
+    try:
+        stored = json.loads(path.read_text(encoding="utf-8"))
+        if stored["format"] <= FORMAT:
+            variants = tuple(
+                Variant(None if x["records"] is None else tuple(x["records"]), x["delta"])
+                for x in stored["variants"]
+            )
+            return Manifest(stored["kind"], stored["name"], stored["revision"], variants)
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: {error!r}.") from error
+    raise ValueError(
+        f"{path} has model folder format {stored['format']}, and this version of Retentia "
+        f"reads up to format {FORMAT}. Upgrade Retentia."
+    )
