@@ -1,12 +1,19 @@
 """The top-K distillation loss: checks its inputs and takes the fastest path that works."""
 
 import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, NamedTuple, get_args
 
 import torch
 from torch import Tensor
 
 from retentia.kernels.distillation.buckets import LogitTransform, bucket_divergence
 from retentia.kernels.distillation.chunked import chunked_buckets
+from retentia.kernels.distillation.reference import reference_loss
+from retentia.kernels.runtime.verification import KernelCheck
+
+Backend = Literal["auto", "chunked", "triton"]
 
 # Log-probabilities stored in bfloat16 can add up to a few percent more than 1.
 _LARGEST_TEACHER_MASS = 1.05
@@ -23,6 +30,7 @@ def topk_distillation_loss(
     tail: bool = True,
     softcap: float | None = None,
     scale: float = 1.0,
+    backend: Backend = "auto",
 ) -> Tensor:
     """KL(teacher || student) for each of N tokens, without ever holding the [N, V] logits.
 
@@ -41,11 +49,13 @@ def topk_distillation_loss(
             over the top K alone, which can be negative.
         softcap: bound on the logits, as in Gemma 2.
         scale: factor on the logits, as in Granite and Cohere.
+        backend: "auto" takes Triton on a GPU where it has matched the reference, and chunked
+            PyTorch elsewhere. "triton" skips that check and never falls back.
 
     Returns:
         [N] in float32 (float64 for float64 inputs).
     """
-    _check_settings(temperature, softcap, scale)
+    _check_settings(temperature, softcap, scale, backend)
     _check_layout(hidden, weight, bias, indices, teacher_logprobs)
     _check_targets(indices, teacher_logprobs, vocabulary=len(weight))
     device = hidden.device.type
@@ -57,14 +67,64 @@ def topk_distillation_loss(
             f"hidden is {hidden.dtype} but weight is {weight.dtype}; cast one, or use autocast"
         )
 
+    if backend == "auto":
+        variant = _Variant(weight.shape[1], biased=bias is not None, capped=softcap is not None)
+        backend = "triton" if _CHECK.passes(hidden.device, hidden.dtype, variant) else "chunked"
+    buckets = chunked_buckets
+    if backend == "triton" and len(hidden) > 0:
+        from retentia.kernels.distillation.fused import fused_buckets  # imports Triton
+
+        buckets = fused_buckets
+
     transform = LogitTransform(temperature, softcap, scale)
     with torch.autocast(device, enabled=False):
-        top, rest = chunked_buckets(hidden, weight, bias, indices.long(), transform)
+        top, rest = buckets(hidden, weight, bias, indices.long(), transform)
         has_tail = tail and indices.shape[1] < len(weight)
         return bucket_divergence(top, rest, teacher_logprobs, tail=has_tail)
 
 
-def _check_settings(temperature: float, softcap: float | None, scale: float) -> None:
+class _Variant(NamedTuple):
+    width: int
+    biased: bool
+    capped: bool
+
+
+def _trial(
+    device: torch.device, dtype: torch.dtype, variant: _Variant
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The loss and its gradients on a small input of odd shape, by Triton and by the reference."""
+    tokens, vocabulary, top_k = 133, 2309, 11
+    generator = torch.Generator().manual_seed(0)
+
+    def normal(*shape: int) -> Tensor:
+        return torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu").to(device)
+
+    hidden = normal(tokens, variant.width) * 2 / math.sqrt(variant.width)
+    leaves = [hidden, normal(vocabulary, variant.width), normal(vocabulary)][: 2 + variant.biased]
+    leaves = [leaf.to(dtype).requires_grad_() for leaf in leaves]
+    teacher_logprobs, indices = (3 * normal(tokens, vocabulary)).log_softmax(1).topk(top_k)
+    grad_loss = normal(tokens)
+
+    def outcome(loss: Callable[..., Tensor]) -> list[Tensor]:
+        value = loss(
+            *leaves[:2],
+            indices,
+            teacher_logprobs,
+            bias=leaves[2] if variant.biased else None,
+            temperature=0.8,
+            softcap=8.0 if variant.capped else None,
+        )
+        return [value.detach(), *torch.autograd.grad(value, leaves, grad_loss)]
+
+    return outcome(partial(topk_distillation_loss, backend="triton")), outcome(reference_loss)
+
+
+_CHECK = KernelCheck("the top-K distillation loss", _trial)
+
+
+def _check_settings(temperature: float, softcap: float | None, scale: float, backend: str) -> None:
+    if backend not in get_args(Backend):
+        raise ValueError(f"backend must be one of {', '.join(get_args(Backend))}, not {backend!r}")
     for name, value in {"temperature": temperature, "softcap": softcap, "scale": scale}.items():
         if value is not None and not 0 < value < math.inf:
             raise ValueError(f"{name} must be positive and finite, not {value}")

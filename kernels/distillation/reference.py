@@ -1,4 +1,4 @@
-"""The top-K distillation loss in plain PyTorch, on whole logits: what the other paths must equal."""
+"""The top-K distillation loss on whole logits, in plain PyTorch: what other paths must equal."""
 
 import torch
 from torch import Tensor
