@@ -1,0 +1,22 @@
+"""Reading questions with known answers, on which retention is scored."""
+
+from pathlib import Path
+
+from retentia.components.data.columns import Columns
+from retentia.components.data.edits import Probe
+from retentia.components.data.messages import Note, warn
+from retentia.components.data.table import read_table
+
+PROBE_COLUMNS = Columns(("question", "answer"), ("aliases",))
+
+
+def read_probes(path: Path, note: Note = warn) -> list[Probe]:
+    """The probes in a table with `question`, `answer` and optional `aliases` (`a|b`)."""
+    _, rows = read_table(path, [PROBE_COLUMNS], note)
+    return [
+        Probe(
+            row.required("question"),
+            tuple(dict.fromkeys(row.at_least_one("answer") + row.alternatives("aliases"))),
+        )
+        for row in rows
+    ]
