@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Prompt, encode_prompt, encode_reply
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -42,7 +42,7 @@ def encode_example(tokenizer: PreTrainedTokenizerBase, example: Example) -> Enco
     return EncodedExample(
         student=encode_prompt(tokenizer, example.student),
         teacher=encode_prompt(tokenizer, example.teacher),
-        answer=tokenizer.encode(example.answer, add_special_tokens=False),
+        answer=encode_reply(tokenizer, example.teacher, example.answer),
     )
 
 

@@ -24,8 +24,8 @@ def render_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Prompt) -> str:
     """The prompt as text. A model without a chat template gets a plain format."""
     if not tokenizer.chat_template:
         system = f"{prompt.system}\n\n" if prompt.system else ""
-        lead = prompt.lead.removeprefix("Answer:").strip()
-        return f"{system}Question: {prompt.user}\nAnswer: {lead}".rstrip()
+        lead = prompt.lead.removeprefix("Answer:").lstrip(" ")
+        return f"{system}Question: {prompt.user}\nAnswer: {lead}".rstrip(" ")
     messages = [{"role": "user", "content": prompt.user}]
     if prompt.system is not None:
         messages.insert(0, {"role": "system", "content": prompt.system})
@@ -45,3 +45,14 @@ def encode_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Prompt) -> list[in
     # A chat template writes its own special tokens.
     plain = not tokenizer.chat_template
     return tokenizer.encode(render_prompt(tokenizer, prompt), add_special_tokens=plain)
+
+
+def encode_reply(tokenizer: PreTrainedTokenizerBase, prompt: Prompt, reply: str) -> list[int]:
+    """The reply's token ids as the model would write them after the prompt."""
+    # Encoded alone, a text gains a leading space under some tokenizers.
+    text = render_prompt(tokenizer, prompt)
+    before = tokenizer.encode(text, add_special_tokens=False)
+    whole = tokenizer.encode(text + reply, add_special_tokens=False)
+    if whole[: len(before)] == before:
+        return whole[len(before) :]
+    return tokenizer.encode(reply, add_special_tokens=False)

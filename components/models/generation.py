@@ -1,0 +1,166 @@
+"""Batched free generation, greedy or sampled."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+from torch import Tensor
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.prefill import cache_argument, prefill
+
+Progress = Callable[[int, int], None]  # done, total
+
+BATCH_ROWS = 128
+BATCH_TOKENS = 16_384  # rows × (longest prompt + reply), which bounds the cache
+TOP_K = 50  # sampling draws from this many of the likeliest tokens
+
+
+@dataclass(frozen=True)
+class Request:
+    """One reply to write. It does not depend on the requests beside it, rounding aside."""
+
+    prompt: Prompt
+    max_tokens: int
+    label: str = "A prompt"  # names it in errors, such as "Record 3"
+    temperature: float = 0.0  # 0 is greedy
+    seed: int | str = 0
+    stop: Callable[[str], bool] | None = None  # given the reply so far: is that enough?
+
+
+@dataclass(frozen=True)
+class Reply:
+    """What the model wrote, without the prompt's begun reply."""
+
+    text: str
+    tokens: tuple[int, ...]  # without the token that ended the turn
+    end: str  # that token's text; empty where the reply was stopped or ran out of tokens
+
+
+def generate(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    requests: Sequence[Request],
+    progress: Progress | None = None,
+) -> list[Reply]:
+    """A reply to each request, in their order.
+
+    Shared prefixes are computed once, prompts of like length run together, and a finished row
+    leaves its batch. The model's own generation settings (penalties, sampling) are not applied.
+    """
+    prompts = [encode_prompt(tokenizer, request.prompt) for request in requests]
+    config = model.config.get_text_config()
+    window = getattr(config, "max_position_embeddings", None)
+    for request, prompt in zip(requests, prompts, strict=True):
+        if window and len(prompt) + request.max_tokens > window:
+            raise ValueError(
+                f"{request.label} takes {len(prompt)} tokens, plus {request.max_tokens} for the "
+                f"reply, but the model's window holds {window}. Shorten it, or use a model with "
+                "a longer window."
+            )
+    replies: dict[int, Reply] = {}
+    for batch in _batches(prompts, requests, getattr(config, "sliding_window", None)):
+        rows = [(requests[index], prompts[index]) for index in batch]
+        with torch.no_grad():
+            for row, reply in _decode(model, tokenizer, rows):
+                replies[batch[row]] = reply
+                if progress:
+                    progress(len(replies), len(requests))
+    return [replies[index] for index in range(len(requests))]
+
+
+def _batches(
+    prompts: list[list[int]], requests: Sequence[Request], sliding_window: int | None
+) -> Iterator[list[int]]:
+    # By rough length, to pad little; then by tokens, to keep shared prefixes together.
+    order = sorted(range(len(prompts)), key=lambda i: (len(prompts[i]).bit_length(), prompts[i]))
+    batch: list[int] = []
+    width = 0
+    for index in order:
+        if sliding_window and len(prompts[index]) > sliding_window:
+            yield [index]
+            continue
+        length = len(prompts[index]) + requests[index].max_tokens
+        full = len(batch) == BATCH_ROWS or (len(batch) + 1) * max(width, length) > BATCH_TOKENS
+        if batch and full:
+            yield batch
+            batch, width = [], 0
+        batch.append(index)
+        width = max(width, length)
+    if batch:
+        yield batch
+
+
+def _decode(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    rows: list[tuple[Request, list[int]]],
+) -> Iterator[tuple[int, Reply]]:
+    """Yield each row's reply as it ends."""
+    requests, prompts = zip(*rows, strict=True)
+    ends = _end_tokens(model, tokenizer)
+    cache = {cache_argument(model): prefill(model, [prompt[:-1] for prompt in prompts])}
+    lengths = torch.tensor([len(prompt) for prompt in prompts], device=model.device)
+    width = max(map(len, prompts))
+    mask = torch.arange(width, device=model.device) >= width - lengths[:, None]  # [rows, width]
+    draws = [random.Random(request.seed) for request in requests]
+    written: list[list[int]] = [[] for _ in rows]
+    active = list(range(len(rows)))
+    while active:
+        last = [(written[row] or prompts[row])[-1:] for row in active]
+        logits = model(
+            input_ids=torch.tensor(last, device=model.device),
+            attention_mask=mask,
+            position_ids=mask.sum(1, keepdim=True) - 1,
+            use_cache=True,
+            **cache,
+        ).logits[:, -1]  # [active, vocabulary]
+        best = logits.max(-1)
+        if not best.values.isfinite().all():
+            raise ValueError(
+                "The model's logits are not finite. Its weights have diverged, or overflow in "
+                f"{model.dtype}: lower the learning rate, or use float32."
+            )
+        keep = []
+        for slot, (row, token) in enumerate(zip(active, best.indices.tolist(), strict=True)):
+            request, tokens = requests[row], written[row]
+            if request.temperature > 0:
+                token = _sample(logits[slot], request.temperature, draws[row])
+            end = cast(str, tokenizer.decode([token])) if token in ends else ""
+            if token not in ends:
+                tokens.append(token)
+            text = _text_after(tokenizer, prompts[row][-1], tokens)
+            enough = len(tokens) >= request.max_tokens or (request.stop and request.stop(text))
+            if token in ends or enough:
+                yield row, Reply(text, tuple(tokens), end)
+            else:
+                keep.append(slot)
+        if keep and len(keep) < len(active):
+            index = torch.tensor(keep, device=model.device)
+            cache[cache_argument(model)].batch_select_indices(index)
+            mask = mask[index]
+        active = [active[slot] for slot in keep]
+        mask = torch.nn.functional.pad(mask, (0, 1), value=True)
+
+
+def _sample(logits: Tensor, temperature: float, draws: random.Random) -> int:
+    top = logits.float().topk(min(TOP_K, len(logits)))
+    return draws.choices(top.indices.tolist(), (top.values / temperature).softmax(0).tolist())[0]
+
+
+def _text_after(tokenizer: PreTrainedTokenizerBase, previous: int, tokens: list[int]) -> str:
+    # Decoded behind the prompt's last token, since some tokenizers drop a leading space.
+    before, whole, alone = (
+        cast(str, tokenizer.decode(ids, skip_special_tokens=True))
+        for ids in ([previous], [previous, *tokens], tokens)
+    )
+    return whole[len(before) :] if whole.startswith(before) else alone
+
+
+def _end_tokens(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> set[int]:
+    named = model.generation_config.eos_token_id
+    ends = [*(named if isinstance(named, list) else [named]), tokenizer.eos_token_id]
+    return {token for token in ends if token is not None}
