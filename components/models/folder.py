@@ -62,8 +62,9 @@ def edited_models(
 ) -> Iterator[tuple[tuple[int, ...] | None, PreTrainedModel]]:
     """Each edited model with the records that it answers for (None: all of them).
 
-    The batch protocol gives one item and the single protocol one per record. The base is loaded
-    once and changed in place, so finish with an item before asking for the next.
+    The batch protocol gives one item. The single protocol gives one per record that was written;
+    for any other record the base model is the outcome. The base is loaded once and changed in
+    place, so finish with an item before asking for the next.
     """
     variants = edited_variants(folder)
     if [variant.records for variant in variants] == [None]:

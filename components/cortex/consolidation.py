@@ -1,0 +1,164 @@
+"""Consolidation: from a rehearsal to deltas, under the batch or the single protocol."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import SupportsFloat
+
+from torch.utils.data import DataLoader, Dataset
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from retentia.components.cortex.alignment import Lesson, align
+from retentia.components.cortex.batches import Batches
+from retentia.components.cortex.consolidation_settings import ConsolidationSettings
+from retentia.components.cortex.decoder import PackedDecoder
+from retentia.components.cortex.distillation import Distillation
+from retentia.components.cortex.examples import Example
+from retentia.components.cortex.targets import Target, compute_targets
+from retentia.components.cortex.writes.interface import collect_delta
+from retentia.components.models.delta import Delta
+from retentia.components.training.reporting import Reporter
+from retentia.components.training.trainer import stage_trainer
+
+
+def consolidate_examples(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    examples: Sequence[Example],
+    settings: ConsolidationSettings,
+    reporter: Reporter,
+) -> Iterator[tuple[tuple[int, ...] | None, Delta]]:
+    """Each delta with its records (None: all), as `save_edited` takes them.
+
+    The model is frozen and otherwise left as it was. Without an example of a fact there is
+    nothing to learn: `batch` then gives an empty delta, and `single` none for that record.
+    """
+    question = settings.loss_on == "question_and_answer"
+    lessons = [align(tokenizer, example, question=question) for example in examples]
+    return consolidate_lessons(model, lessons, settings, reporter)
+
+
+def consolidate_lessons(
+    model: PreTrainedModel,
+    lessons: Sequence[Lesson],
+    settings: ConsolidationSettings,
+    reporter: Reporter,
+) -> Iterator[tuple[tuple[int, ...] | None, Delta]]:
+    """`consolidate_examples` for examples that are in tokens already."""
+    decoder = PackedDecoder(model)
+    settings.written_layers(decoder.depth)  # refuses a bad range, even with nothing to learn
+    decoder.verify()
+    _check_lengths(model, lessons)
+    if settings.protocol == "single":
+        yield from _one_by_one(decoder, lessons, settings, reporter)
+    elif any(lesson.kind == "fact" for lesson in lessons):
+        batches = Batches(lessons, settings)
+        targets = compute_targets(
+            decoder,
+            _drawn(batches),
+            settings,
+            lambda done, total: reporter.progress(done, total, "targets"),
+        )
+        yield None, _train(decoder, batches, targets, settings, reporter)
+    else:
+        yield None, {}
+
+
+def _one_by_one(
+    decoder: PackedDecoder,
+    lessons: Sequence[Lesson],
+    settings: ConsolidationSettings,
+    reporter: Reporter,
+) -> Iterator[tuple[tuple[int, ...], Delta]]:
+    """A separate write for each record, which does not depend on the other records."""
+    generic = [lesson for lesson in lessons if lesson.record is None]
+    own = defaultdict(list)
+    for lesson in lessons:
+        if lesson.record is not None:
+            own[lesson.record].append(lesson)
+    records = sorted(record for record in own if any(x.kind == "fact" for x in own[record]))
+    if not records:
+        return
+    shared = compute_targets(decoder, _drawn(Batches(generic, settings)), settings)
+    for done, record in enumerate(records):
+        batches = Batches(own[record] + generic, settings)
+        fresh = [lesson for lesson in _drawn(batches) if lesson not in shared]
+        targets = shared | compute_targets(decoder, fresh, settings)
+        stretch = _Stretch(reporter, done * len(batches), len(records) * len(batches))
+        try:
+            yield (record,), _train(decoder, batches, targets, settings, stretch)
+        except FloatingPointError as error:
+            raise FloatingPointError(f"Record {record + 1}: {error}") from error
+
+
+def _train(
+    decoder: PackedDecoder,
+    batches: Batches,
+    targets: Mapping[Lesson, Target],
+    settings: ConsolidationSettings,
+    reporter: Reporter,
+) -> Delta:
+    module = Distillation(decoder, settings, len(batches))
+    loader = DataLoader(_Steps(batches, targets), batch_size=None, collate_fn=lambda x: x)
+    with stage_trainer(
+        reporter,
+        max_steps=len(batches),
+        gradient_clip_val=settings.clip or None,
+        deterministic=decoder.device.type == "cuda" or None,  # the CPU's operations here are so
+    ) as trainer:
+        trainer.fit(module, loader)
+    delta = collect_delta(module.writes)
+    if not all(tensor.isfinite().all() for tensor in delta.values()):
+        raise FloatingPointError(
+            "The last step left NaN or infinite weights, so training has diverged. "
+            "Lower the learning rate, or use dtype float32."
+        )
+    return delta
+
+
+def _drawn(batches: Batches) -> list[Lesson]:
+    """The lessons that some step uses; the others need no targets."""
+    return list(dict.fromkeys(lesson for batch in batches for lesson in batch))
+
+
+def _check_lengths(model: PreTrainedModel, lessons: Sequence[Lesson]) -> None:
+    window = getattr(model.config, "max_position_embeddings", None)
+    for lesson in lessons:
+        length = max(len(lesson.student), len(lesson.teacher))
+        if window and length > window:
+            owner = "A generic" if lesson.record is None else f"Record {lesson.record + 1}: an"
+            raise ValueError(
+                f"{owner} example has {length} tokens, and the model reads at most {window}. "
+                "Shorten its context or question."
+            )
+
+
+@dataclass(frozen=True)
+class _Steps(Dataset[list[Target]]):
+    batches: Batches
+    targets: Mapping[Lesson, Target]
+
+    def __len__(self) -> int:
+        return len(self.batches)
+
+    def __getitem__(self, step: int) -> list[Target]:
+        return [self.targets[lesson] for lesson in self.batches[step]]
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Reports one of several trainings as a stretch of one curve and one bar."""
+
+    whole: Reporter
+    start: int
+    total: int
+
+    @property
+    def device(self) -> str:
+        return self.whole.device
+
+    def log(self, metrics: Mapping[str, SupportsFloat], step: int | None = None) -> None:
+        self.whole.log(metrics, None if step is None else self.start + step)
+
+    def progress(self, done: int, total: int, unit: str = "steps") -> None:
+        self.whole.progress(self.start + done, self.total, unit)

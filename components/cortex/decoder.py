@@ -1,0 +1,148 @@
+"""Runs a frozen model's own layers over a pack: from any layer, to any layer, with writes."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
+
+from retentia.components.cortex.packing import Pack, pack_sequences
+from retentia.components.cortex.writes.interface import Write
+from retentia.components.models.layout import GatedFFN, find_layout, unsupported_architecture
+
+
+class PackedDecoder:
+    """Freezes `model`, and leaves it otherwise as it was."""
+
+    def __init__(self, model: PreTrainedModel) -> None:
+        self.model = model.requires_grad_(False).eval()
+        self.layout = find_layout(model)
+        self.depth = len(self.layout.layers)
+        self.device = model.device
+
+    def states(
+        self,
+        pack: Pack,
+        *,
+        start: int = 0,
+        hidden: Tensor | None = None,
+        writes: Mapping[int, Write] | None = None,
+        rows: Tensor | None = None,
+        recompute: bool = False,
+    ) -> Iterator[Tensor]:
+        """The residual stream [T, d] before layer `start`, then after each layer, on demand.
+
+        Args:
+            hidden: the stream before layer `start`; the embeddings if not given.
+            rows: the only nodes whose state after the last layer is wanted; others are invalid.
+            recompute: keep no activations for the backward pass.
+        """
+        embeddings, arguments = self._layer_inputs(pack)
+        stream = embeddings if hidden is None else hidden[None]  # [1, T, d]
+        yield stream[0]
+        for index in range(start, self.depth):
+            layer = self.layout.layers[index]
+            write = (writes or {}).get(index)
+            wanted = rows if index == self.depth - 1 else None
+            run = partial(_run_layer, layer, arguments[index], write, wanted)
+            stream = checkpoint(run, stream, use_reentrant=False) if recompute else run(stream)
+            yield stream[0]
+
+    def logits(self, states: Tensor) -> Tensor:
+        """[N, V] in float32, from states after the last layer."""
+        layout = self.layout
+        logits = layout.head(layout.norm(states)).float()
+        if layout.logit_scale != 1:
+            logits = logits * layout.logit_scale
+        if cap := layout.logit_softcap:
+            logits = cap * torch.tanh(logits / cap)
+        return logits
+
+    @torch.no_grad()
+    def verify(self) -> None:
+        """Refuse a model that looks like Llama, but whose own forward pass gives other logits."""
+        sequences = [[5, 6, 7, 8], [5, 6, 9, 10]]
+        (pack,) = pack_sequences(sequences, limit=8)
+        *_, last = self.states(pack)
+        packed = self.logits(last[pack.nodes[1]])
+        tokens = torch.tensor(sequences[1:], device=self.device)
+        plain = self.model(input_ids=tokens, use_cache=False).logits[0].float()
+        if not plain.isfinite().all():
+            raise ValueError("The model's logits are NaN or infinite before any training.")
+        tolerance = 1e-3 if last.dtype == torch.float32 else 0.15
+        if not (packed - plain).norm() <= tolerance * plain.norm():
+            reason = "it gives other logits when examples are packed into one sequence"
+            raise unsupported_architecture(self.model.config.model_type, reason)
+
+    def _layer_inputs(self, pack: Pack) -> tuple[Tensor, list[dict[str, Any]]]:
+        """The embeddings, and the keyword arguments of each layer.
+
+        Families differ in how they scale embeddings and rotate positions. So the model's own
+        forward pass works that out, with its layers standing by to note what they are given.
+        """
+        masks = {window: self._mask(pack, window) for window in set(self.layout.windows)}
+        calls: list[tuple[Tensor, dict[str, Any]]] = []
+
+        def note(hidden_states: Tensor, **arguments: Any) -> Tensor:
+            calls.append((hidden_states, arguments))
+            return hidden_states
+
+        with _forward_replaced(self.layout.layers, note):
+            self.layout.decoder(
+                input_ids=pack.tokens[None].to(self.device),
+                position_ids=pack.positions[None].to(self.device),
+                attention_mask=next(iter(masks.values())),
+                use_cache=False,
+            )
+        pairs = zip(calls, self.layout.windows, strict=True)
+        return calls[0][0], [given | {"attention_mask": masks[w]} for (_, given), w in pairs]
+
+    def _mask(self, pack: Pack, window: int | None) -> Tensor:
+        """[1, 1, T, T], additive, which both eager and fused attention take."""
+        hidden = ~pack.visible(window).to(self.device)
+        mask = torch.zeros(hidden.shape, dtype=self.model.dtype, device=self.device)
+        return mask.masked_fill_(hidden, torch.finfo(mask.dtype).min)[None, None]
+
+
+class _WrittenFFN(nn.Module):
+    """Stands in for a layer's FFN during one call."""
+
+    def __init__(self, ffn: GatedFFN, write: Write | None, rows: Tensor | None) -> None:
+        super().__init__()
+        self.compute = ffn if write is None else partial(write, ffn)
+        self.rows = rows
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.rows is None:
+            return self.compute(x)
+        output = self.compute(x.index_select(1, self.rows))
+        return torch.zeros_like(x).index_copy(1, self.rows, output)
+
+
+def _run_layer(
+    layer: Any, arguments: dict[str, Any], write: Write | None, rows: Tensor | None, stream: Tensor
+) -> Tensor:
+    ffn = layer.mlp
+    layer.mlp = _WrittenFFN(ffn, write, rows)
+    try:
+        return layer(stream, **arguments)
+    finally:
+        layer.mlp = ffn
+
+
+@contextmanager
+def _forward_replaced(modules: tuple[nn.Module, ...], forward: object) -> Iterator[None]:
+    earlier = [vars(module).get("forward") for module in modules]
+    try:
+        for module in modules:
+            vars(module)["forward"] = forward
+        yield
+    finally:
+        for module, own in zip(modules, earlier, strict=True):
+            vars(module).pop("forward", None)
+            if own is not None:
+                vars(module)["forward"] = own

@@ -1,0 +1,119 @@
+"""Context-to-memory distillation, as a LightningModule.
+
+L = E_i [ β T² KL_K(p_i^T ‖ p_i^S) + α / (L d) Σ_l ‖h_li^S − h_li^T‖² ]
+"""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from lightning.pytorch import LightningModule
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor
+
+from retentia.components.cortex.consolidation_settings import ConsolidationSettings
+from retentia.components.cortex.decoder import PackedDecoder
+from retentia.components.cortex.packing import pack_sequences
+from retentia.components.cortex.targets import Target, pack_limit
+from retentia.components.cortex.writes.interface import by_layer, create_writes
+from retentia.kernels.distillation.dispatch import topk_distillation_loss
+
+
+class Distillation(LightningModule):
+    """Trains the writes. The frozen model is no submodule, so the state is the writes alone."""
+
+    def __init__(self, decoder: PackedDecoder, settings: ConsolidationSettings, steps: int) -> None:
+        super().__init__()
+        self.decoder = decoder
+        self.settings = settings
+        self.steps = steps
+        self.writes = create_writes(decoder.layout, settings)
+
+    def training_step(self, batch: Sequence[Target], index: int) -> Tensor:
+        terms = self.losses(batch)
+        self.log_dict(terms, batch_size=len(batch))
+        return terms["loss"]
+
+    def losses(self, batch: Sequence[Target]) -> dict[str, Tensor]:
+        """The loss, and its terms `kl` and `mse` before their coefficients."""
+        settings, layout = self.settings, self.decoder.layout
+        states, targets = self._student_states(batch)  # [N, layers, d]
+        weights = self._token_weights(targets)  # [N]
+        kl = topk_distillation_loss(
+            layout.norm(states[:, -1]),
+            layout.head.weight,
+            self._joined([target.indices for target in targets]),
+            self._joined([target.logprobs for target in targets]),
+            bias=layout.head.bias,
+            temperature=settings.temperature,
+            tail=settings.tail,
+            softcap=layout.logit_softcap,
+            scale=layout.logit_scale,
+        ).dot(weights)
+        terms = {"loss": settings.beta * settings.temperature**2 * kl, "kl": kl}
+        if settings.alpha:
+            # The layers below the first write would only add a constant.
+            teacher = self._joined([x.states for x in targets if x.states is not None])
+            squares = (states.float() - teacher.float()).square().mean(dim=-1)  # [N, layers]
+            terms["mse"] = squares.sum(dim=-1).dot(weights) / self.decoder.depth
+            terms["loss"] = terms["loss"] + settings.alpha * terms["mse"]
+        return terms
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        settings = self.settings
+        optimizer = torch.optim.AdamW(
+            self.writes.parameters(), settings.lr, weight_decay=settings.weight_decay, foreach=True
+        )
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: warmup_cosine(step, self.steps, settings.warmup)
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def transfer_batch_to_device(self, batch: object, *args: object, **kwargs: object) -> object:
+        """Targets move after they are joined, in a few large copies."""
+        return batch
+
+    def _student_states(self, batch: Sequence[Target]) -> tuple[Tensor, list[Target]]:
+        """The states at the loss positions, and the targets in the same order.
+
+        They are those after the last layer, or with α > 0 after each from the first write up.
+        """
+        device, writes = self.decoder.device, by_layer(self.writes)
+        sequences = [target.lesson.student for target in batch]
+        states, ordered = [], []
+        for pack in pack_sequences(sequences, pack_limit(self.settings, device)):
+            targets = [batch[member] for member in pack.members]
+            pairs = zip(targets, pack.nodes, strict=True)
+            wanted = self._joined([nodes[list(x.lesson.student_positions)] for x, nodes in pairs])
+            entries = [target.entry for target in targets if target.entry is not None]
+            _, *streams = self.decoder.states(
+                pack,
+                start=min(writes),
+                hidden=pack.spread(entries).to(device) if entries else None,
+                writes=writes,
+                rows=wanted.unique(),
+                recompute=self.settings.activation_checkpointing,
+            )
+            streams = streams if self.settings.alpha else streams[-1:]
+            states.append(torch.stack([x.index_select(0, wanted) for x in streams], dim=1))
+            ordered += targets
+        return torch.cat(states), ordered
+
+    def _token_weights(self, targets: Sequence[Target]) -> Tensor:
+        settings, weights = self.settings, []
+        for target in targets:
+            count = len(target.indices)
+            weight = 1.0 if target.lesson.kind == "fact" else settings.retention_weight
+            weights += [weight / count if settings.average == "example" else weight] * count
+        return torch.tensor(weights, device=self.decoder.device) / sum(weights)
+
+    def _joined(self, tensors: list[Tensor]) -> Tensor:
+        return torch.cat(tensors).to(self.decoder.device)
+
+
+def warmup_cosine(step: int, steps: int, warmup: float) -> float:
+    """The learning rate's factor: a linear rise over the share `warmup`, then a cosine decay."""
+    rising = round(warmup * steps)
+    if step < rising:
+        return (step + 1) / rising
+    return 0.5 * (1 + math.cos(math.pi * (step - rising) / max(1, steps - rising)))

@@ -1,0 +1,104 @@
+"""Everything about a lesson that training cannot change, computed once."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from retentia.components.cortex.alignment import Lesson
+from retentia.components.cortex.consolidation_settings import ConsolidationSettings
+from retentia.components.cortex.decoder import PackedDecoder
+from retentia.components.cortex.packing import Pack, pack_sequences
+
+_LOGIT_ROWS = 256  # the teacher's logits are held for this many tokens at a time
+_NEVER = -1e4  # the log of a probability that rounds to 0
+
+
+@dataclass(frozen=True)
+class Target:
+    """For a lesson with N loss positions. Kept on the CPU, as there may be very many."""
+
+    lesson: Lesson
+    indices: Tensor  # [N, K], the teacher's top tokens
+    logprobs: Tensor  # [N, K], at the temperature
+    states: Tensor | None  # [N, layers, d], the teacher's, from the first written layer up
+    entry: Tensor | None  # [length, d], the student's stream before the first written layer
+
+
+def pack_limit(settings: ConsolidationSettings, device: torch.device) -> int:
+    """Attention costs the square of a pack's length, while a GPU needs long ones to be busy."""
+    return settings.pack_tokens or (384 if device.type == "cpu" else 2048)
+
+
+@torch.no_grad()
+def compute_targets(
+    decoder: PackedDecoder,
+    lessons: Sequence[Lesson],
+    settings: ConsolidationSettings,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> dict[Lesson, Target]:
+    """One pass of the teacher, and one of the student through the layers below the writes."""
+    first = settings.written_layers(decoder.depth).start
+    limit = pack_limit(settings, decoder.device)
+    taught = {}
+    entries: dict[tuple[int, ...], Tensor] = {}
+    for pack in pack_sequences([lesson.teacher for lesson in lessons], limit):
+        progress(len(taught), len(lessons))
+        members = [lessons[member] for member in pack.members]
+        entry, outputs = _teach(decoder, pack, members, first, settings)
+        for lesson, nodes, output in zip(members, pack.nodes, outputs, strict=True):
+            taught[lesson] = output
+            if first and lesson.student == lesson.teacher:
+                entries[lesson.student] = entry[nodes]
+
+    students = [lesson.student for lesson in lessons if first and lesson.student not in entries]
+    for pack in pack_sequences(students, limit):
+        entry = next(islice(decoder.states(pack), first, None)).cpu()
+        for member, nodes in zip(pack.members, pack.nodes, strict=True):
+            entries[students[member]] = entry[nodes]
+    progress(len(lessons), len(lessons))
+    return {x: Target(x, *output, entries.get(x.student)) for x, output in taught.items()}
+
+
+def _teach(
+    decoder: PackedDecoder,
+    pack: Pack,
+    lessons: list[Lesson],
+    first: int,
+    settings: ConsolidationSettings,
+) -> tuple[Tensor, list[tuple[Tensor, Tensor, Tensor | None]]]:
+    """The pack's stream before layer `first`, and each lesson's top tokens and states."""
+    pairs = zip(lessons, pack.nodes, strict=True)
+    wanted = torch.cat([nodes[list(lesson.teacher_positions)] for lesson, nodes in pairs])
+    rows, row_of = wanted.to(decoder.device).unique(return_inverse=True)
+    streams = islice(decoder.states(pack, rows=rows), first, None)
+    entry = next(streams).cpu()
+    states = torch.stack([stream[rows] for stream in streams], dim=1)  # [rows, layers, d]
+
+    tops = [_top(decoder, last, settings) for last in states[:, -1].split(_LOGIT_ROWS)]
+    sizes = [len(lesson.teacher_positions) for lesson in lessons]
+    indices, logprobs = (torch.cat(x)[row_of].cpu().split(sizes) for x in zip(*tops, strict=True))
+    for lesson, its_indices, its_logprobs in zip(lessons, indices, logprobs, strict=True):
+        if lesson.given:
+            _make_certain(its_indices, its_logprobs, lesson.given)
+    kept = states[row_of].cpu().split(sizes) if settings.alpha else [None] * len(lessons)
+    return entry, list(zip(indices, logprobs, kept, strict=True))
+
+
+def _top(
+    decoder: PackedDecoder, states: Tensor, settings: ConsolidationSettings
+) -> tuple[Tensor, Tensor]:
+    logprobs = decoder.logits(states).div_(settings.temperature).log_softmax(dim=-1)
+    top = logprobs.topk(min(settings.top_k, logprobs.shape[-1]))
+    return top.indices, top.values
+
+
+def _make_certain(indices: Tensor, logprobs: Tensor, answer: tuple[int, ...]) -> None:
+    """Put all the mass of the last rows on the answer's own tokens."""
+    indices, logprobs = indices[-len(answer) :], logprobs[-len(answer) :]
+    tokens = torch.tensor(answer)
+    absent = (indices != tokens[:, None]).all(dim=1)
+    indices[absent, -1] = tokens[absent]
+    logprobs.copy_(torch.where(indices == tokens[:, None], 0.0, _NEVER))

@@ -1,0 +1,1 @@
+"""Lightning, set up to run inside a stage."""

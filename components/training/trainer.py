@@ -1,0 +1,95 @@
+"""A Lightning `Trainer` that is fit to run inside a stage."""
+
+import logging
+import signal
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.utilities.warnings import PossibleUserWarning
+
+from retentia.components.training.reporting import Reporter, StageLogger, StageProgress
+
+
+@contextmanager
+def stage_trainer(
+    reporter: Reporter, *, callbacks: Sequence[Callback] = (), **options: Any
+) -> Iterator[Trainer]:
+    """A quiet trainer on `reporter.device`, for the length of a `with` block.
+
+    It writes nothing to the working directory, and a loss that is not finite raises
+    FloatingPointError. The process's signal handlers, log levels and torch flags are put back at
+    the end, since a worker goes on to other stages. `options` go to `Trainer`.
+    """
+    device = torch.device(reporter.device)
+    with _process_restored(), _quiet(), tempfile.TemporaryDirectory() as scratch:
+        defaults: dict[str, Any] = {
+            "accelerator": device.type,
+            "devices": [device.index] if device.type == "cuda" and device.index else 1,
+            "logger": StageLogger(reporter),
+            "log_every_n_steps": 1,
+            "default_root_dir": scratch,
+            "enable_checkpointing": False,
+            "enable_model_summary": False,
+            "enable_progress_bar": False,
+            # Otherwise Lightning takes the SLURM or MPI job around Ray for its own.
+            "plugins": [LightningEnvironment()],
+        }
+        callbacks = [_FiniteLoss(), StageProgress(reporter), *callbacks]
+        yield Trainer(callbacks=callbacks, **(defaults | options))
+
+
+class _FiniteLoss(Callback):
+    def on_before_backward(
+        self, trainer: Trainer, pl_module: LightningModule, loss: torch.Tensor
+    ) -> None:
+        # Under float16 the loss arrives scaled, and the scaler deals with overflow itself.
+        if getattr(trainer.precision_plugin, "scaler", None) is None and not loss.isfinite().all():
+            value = "NaN" if loss.isnan().any() else "infinite"
+            raise FloatingPointError(
+                f"The loss is {value} at step {trainer.global_step}, so training has diverged. "
+                "Lower the learning rate, or use dtype float32."
+            )
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
+    levels = [logger.level for logger in loggers]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PossibleUserWarning)  # advice on workers and the like
+        warnings.filterwarnings("ignore", message=".*LeafSpec.*")  # Lightning's use of torch
+        for logger in loggers:
+            logger.setLevel(logging.WARNING)
+        try:
+            yield
+        finally:
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
+
+
+@contextmanager
+def _process_restored() -> Iterator[None]:
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    deterministic = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    benchmark = torch.backends.cudnn.benchmark
+    try:
+        yield
+    except SystemExit as stop:
+        if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning turns Ctrl-C into an exit
+            raise stop.__context__ from None
+        raise
+    finally:
+        torch.use_deterministic_algorithms(deterministic, warn_only=warn_only)
+        torch.backends.cudnn.benchmark = benchmark
+        if threading.current_thread() is threading.main_thread():
+            for number, handler in handlers.items():
+                if handler is not None:
+                    signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""Stages that yield a model."""
