@@ -88,6 +88,7 @@ def _review(records: Sequence[tuple[int, Edit]]) -> list[str]:
         for line, edit in records
         if _comparable(edit.question) in map(_comparable, edit.paraphrases)
     ]
+    multiline = [line for line, edit in records if "\n" in edit.question + edit.answer]
 
     remarks = []
     if contradictory:
@@ -101,6 +102,11 @@ def _review(records: Sequence[tuple[int, Edit]]) -> list[str]:
         remarks.append(
             f"the paraphrase is the question itself on {on_lines(unchanged)}, so it does not "
             "test an unseen wording."
+        )
+    if multiline:
+        remarks.append(
+            f"a question or answer holds a line break on {on_lines(multiline)}. If that is not "
+            "meant, look for a stray quote that joins rows."
         )
     return remarks
 

@@ -12,6 +12,7 @@ from retentia.components.data.messages import DataError, quoted
 Value: TypeAlias = "str | bool | list[Value] | dict[str, Value] | None"
 
 SUFFIXES = (".json", ".jsonl", ".ndjson")
+LAST_COMMA = re.compile(r",\s*[]}]")
 SPACE = re.compile(r"\s*")
 
 
@@ -65,6 +66,12 @@ def _decode(text: str, start: int) -> tuple[Value, int]:
         return _DECODER.raw_decode(text, start)
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        if text.startswith(("//", "/*", "#"), error.pos):
+            problem = "JSON allows no comments. Remove this one."
+            raise json.JSONDecodeError(problem, text, error.pos) from None
+        if any(comma.start() <= error.pos < comma.end() for comma in LAST_COMMA.finditer(text)):
+            problem = "JSON allows no comma before a closing bracket. Remove it."
+            raise json.JSONDecodeError(problem, text, error.pos) from None
         problem = (
             f"the record that starts here is not valid JSON ({cause} at line {error.lineno}, "
             f"column {error.colno}). Check its double quotes, commas and brackets."

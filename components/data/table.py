@@ -1,6 +1,7 @@
 """The one way in for tables: rows of text under known column names, from CSV or JSON."""
 
 import re
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +9,13 @@ from pathlib import Path
 from retentia.components.data.columns import Columns
 from retentia.components.data.delimited import split_rows
 from retentia.components.data.json_records import Value, is_json, split_objects
-from retentia.components.data.messages import DataError, Note, listing
+from retentia.components.data.messages import DataError, Note, listing, on_lines
 from retentia.components.data.text import read_text
 
 
 @dataclass(frozen=True)
 class Row:
-    """A record of a file. Its text is as typed, less the white space around it."""
+    """A record of a file. Texts come without the white space around them."""
 
     path: Path
     line: int
@@ -64,8 +65,8 @@ class Row:
             return [text for item in value for text in self._flatten(column, item)]
         if isinstance(value, dict):
             raise self.error(f"{column!r} holds an object. Give it text in double quotes.")
-        if re.search("[\ud800-\udfff]", value):
-            raise self.error(f"{column!r} holds half of a \\u escape pair. Type the character.")
+        if broken := re.search("[\0\ud800-\udfff]", value):
+            raise self.error(f"{column!r} holds {broken[0]!a}, which is not text. Remove it.")
         return [value.strip()]
 
 
@@ -86,7 +87,23 @@ def read_table(path: Path, layouts: Sequence[Columns], note: Note) -> tuple[Colu
     if not rows:
         wanted = " and ".join(columns.required)
         raise DataError.at(path, None, f"the file has no records. Add at least one {wanted}.")
-    return columns, rows
+    tidied = [Row(path, row.line, {k: _tidy(v) for k, v in row.cells.items()}) for row in rows]
+    if changed := [old.line for old, new in zip(rows, tidied, strict=True) if old != new]:
+        note(
+            f"{path.name}: no-break spaces or detached accents on {on_lines(changed)} were "
+            "replaced by their plain forms, which look the same but are other tokens to a model."
+        )
+    return columns, tidied
+
+
+def _tidy(value: Value) -> Value:
+    if isinstance(value, str):
+        return unicodedata.normalize("NFC", value).replace("\xa0", " ").replace("\u202f", " ")
+    if isinstance(value, list):
+        return [_tidy(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _tidy(item) for key, item in value.items()}
+    return value
 
 
 def _json_rows(

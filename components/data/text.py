@@ -22,6 +22,7 @@ BINARY_SIGNATURES = {
     b"%PDF": "a PDF file",
     b"{\\rtf": "a rich text file",
 }
+CODE_FENCE = re.compile(r"(?P<before>\s*)```\w* *(?P<body>\n.*\n)```\s*", re.DOTALL)
 RESAVE = "Save it as UTF-8 text (in a spreadsheet: CSV UTF-8)."
 
 
@@ -41,6 +42,9 @@ def read_text(path: Path, note: Note) -> str:
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise DataError.at(path, line, f"there is binary data here. {RESAVE}")
+    if fenced := CODE_FENCE.fullmatch(text):
+        note(f"{path.name}: skipped the Markdown code fence around the text.")
+        text = fenced["before"] + fenced["body"]  # the lines keep their numbers
     if not text.strip():
         raise DataError.at(path, None, "the file is empty. Fill it, or name another file.")
     return text

@@ -1,0 +1,46 @@
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import pytest
+
+from retentia.components.data.edits import Edit, load_edits
+from retentia.orchestration.stages.declaration import ATTRIBUTE
+from retentia.pipelines.data.edits import edits
+
+
+@pytest.fixture
+def path(tmp_path):
+    path = tmp_path / "facts.csv"
+    path.write_text("question,answer,paraphrase,source\nQ?,1,,a\nR?,007,S?,b\nT?,3,,c\n")
+    return path
+
+
+def test_the_stage_stores_logs_and_annotates_the_selected_records(path, tmp_path):
+    metrics, samples, notes = {}, [], []
+    ctx = SimpleNamespace(
+        output=tmp_path / "out", log=metrics.update, log_samples=samples.extend, note=notes.append
+    )
+    edits(ctx, path=path, offset=1)
+    assert load_edits(ctx.output) == [Edit("R?", "007", paraphrases=("S?",)), Edit("T?", "3")]
+    assert metrics == {"records": 2}
+    assert samples == [
+        {"question": "R?", "answer": "007", "paraphrase": "S?", "subject": None, "context": None},
+        {"question": "T?", "answer": "3", "paraphrase": None, "subject": None, "context": None},
+    ]
+    assert notes == ["facts.csv: ignored the column 'source'."]
+
+
+def test_planning_refuses_what_running_would(path):
+    check = getattr(edits, ATTRIBUTE).check
+    check(path=path, count=3, offset=0)
+    with pytest.raises(ValueError, match="count is 3"):
+        check(path=path, count=3, offset=1)
+    path.write_text("")
+    with pytest.raises(ValueError, match="empty"):
+        check(path=path, count=None, offset=0)
+
+
+def test_the_stage_imports_no_torch():
+    code = "import sys, retentia.pipelines.data.edits; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
