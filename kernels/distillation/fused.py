@@ -236,6 +236,7 @@ def _shared_arguments(weight: Tensor, transform: LogitTransform, tiling: Tiling)
         "BLOCK_WIDTH": tiling.width,
         "num_warps": tiling.warps,
         "num_stages": tiling.stages,
+        "enable_fp_fusion": True,
     }
 
 
@@ -287,8 +288,9 @@ def _launch_backward(
             **_shared_arguments(weight, transform, tiling),
         )  # fmt: skip
         top_gradient_kernel[(triton.cdiv(tokens * top_k, _SCATTER_BLOCK),)](
-            indices, grad_top, slab, tokens * top_k, top_k, start, end, width, _SCATTER_BLOCK
-        )
+            indices, grad_top, slab, tokens * top_k, top_k, start, end, width,
+            BLOCK=_SCATTER_BLOCK, enable_fp_fusion=True,
+        )  # fmt: skip
         grad = slab[:, : end - start]
         if grad_hidden is not None:
             grad_hidden += grad @ weight[start:end]

@@ -85,6 +85,6 @@ class KernelCheck(Generic[Variant]):
             torch.autograd.graph.saved_tensors_hooks(Tensor.detach, lambda tensor: tensor),
         ):
             results, references = self._trial(device, dtype, variant)
-        for result, reference in zip(results, references, strict=True):
-            allowed = _TOLERANCES[dtype] * reference.abs().max().item()
-            torch.testing.assert_close(result, reference, rtol=0, atol=allowed, check_dtype=False)
+            for result, reference in zip(results, references, strict=True):
+                allowed = _TOLERANCES[dtype] * reference.abs().max().item()
+                torch.testing.assert_close(result.float(), reference.float(), rtol=0, atol=allowed)
