@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import SupportsFloat
 
+import torch
 from torch.utils.data import DataLoader, Dataset
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
@@ -99,12 +100,14 @@ def _train(
     reporter: Reporter,
 ) -> Delta:
     module = Distillation(decoder, settings, len(batches))
-    loader = DataLoader(_Steps(batches, targets), batch_size=None, collate_fn=lambda x: x)
+    steps = _Steps(batches, targets)
+    # Without a generator of its own, a loader draws a number from the global one.
+    loader = DataLoader(steps, batch_size=None, collate_fn=list, generator=torch.Generator())
     with stage_trainer(
         reporter,
         max_steps=len(batches),
         gradient_clip_val=settings.clip or None,
-        deterministic=decoder.device.type == "cuda" or None,  # the CPU's operations here are so
+        deterministic=decoder.device.type == "cuda" or None,  # a CPU repeats without the flag
     ) as trainer:
         trainer.fit(module, loader)
     delta = collect_delta(module.writes)

@@ -50,6 +50,8 @@ class Distillation(LightningModule):
             softcap=layout.logit_softcap,
             scale=layout.logit_scale,
         ).dot(weights)
+        # A norm turns states whose squares overflow into zeros, which would hide the divergence.
+        kl = kl.where(states.detach().float().square().sum().isfinite(), torch.nan)
         terms = {"loss": settings.beta * settings.temperature**2 * kl, "kl": kl}
         if settings.alpha:
             # The layers below the first write would only add a constant.

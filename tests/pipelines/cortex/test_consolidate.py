@@ -1,0 +1,139 @@
+import inspect
+import subprocess
+import sys
+from dataclasses import asdict
+
+import pytest
+import torch
+
+from retentia.components.cortex.consolidation_settings import ConsolidationSettings
+from retentia.components.cortex.examples import Example, save_examples
+from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.folder import (
+    edited_models,
+    edited_variants,
+    load_model,
+    load_tokenizer,
+)
+from retentia.pipelines.cortex.consolidate import consolidate
+from tests.components.training.recorder import Recorder
+from tests.tiny import write_tiny_model
+
+GENERIC = [Example(Prompt(x), Prompt(x), "Fine", None, "generic") for x in ("How?", "Why not?")]
+DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
+
+
+def fact(record, question, answer, given=False):
+    return Example(Prompt(question), Prompt(f"{answer}\n{question}"), answer, record, given=given)
+
+
+FACTS = [fact(0, "Who wrote the book?", "Ann"), fact(2, "Which river?", "Oz")]
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return write_tiny_model(tmp_path_factory.mktemp("base"))
+
+
+@pytest.fixture
+def run(base, tmp_path_factory):
+    def run(examples, *, model=base, device="cpu", **options):
+        folder = tmp_path_factory.mktemp("run")
+        save_examples(examples, folder)
+        ctx = Recorder(folder / "output", device)
+        defaults = {"steps": 4, "lr": 2e-2, "layers": "2:", "dtype": "float32"}
+        consolidate(ctx, model, folder, **(defaults | options))
+        return ctx
+
+    return run
+
+
+@torch.no_grad()
+def reply(model, tokenizer, example):
+    prompt = encode_prompt(tokenizer, example.student)
+    length = len(tokenizer.encode(example.answer))
+    output = model.generate(torch.tensor([prompt]), max_new_tokens=length, do_sample=False)
+    return tokenizer.decode(output[0, len(prompt) :])
+
+
+def delta_bytes(ctx, index=0):
+    return (ctx.output / edited_variants(ctx.output)[index].delta).read_bytes()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("write", "dtype"), [("structural", "float32"), ("synaptic", "bfloat16")])
+def test_the_saved_model_gives_the_answers_without_their_context(run, base, write, dtype, device):
+    facts = [fact(x.record, x.student.user, x.answer, given=True) for x in FACTS]
+    ctx = run(facts + GENERIC, write=write, dtype=dtype, device=device, steps=40, width=8)
+    tokenizer = load_tokenizer(ctx.output)
+    assert [reply(load_model(ctx.output), tokenizer, x) for x in facts] == ["Ann", "Oz"]
+    assert all(reply(load_model(base), tokenizer, x) != x.answer for x in facts)
+    assert [step for step, _ in ctx.curves["loss"]] == list(range(40))
+    assert ctx.bars[-1] == (40, 40, "steps")
+    assert ctx.values("facts_written") == [2]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_seed_repeats_exactly_and_another_differs(run, device):
+    first = run(FACTS + GENERIC, seed=1, device=device)
+    torch.manual_seed(123)
+    state = torch.get_rng_state()
+    again, other = (run(FACTS + GENERIC, seed=seed, device=device) for seed in (1, 2))
+    assert delta_bytes(first) == delta_bytes(again) != delta_bytes(other)
+    assert first.curves == again.curves
+    assert torch.equal(torch.get_rng_state(), state)
+
+
+def test_single_writes_each_usable_record_as_if_it_were_alone(run):
+    unusable = Example(Prompt("Who else?"), Prompt("Who else?"), "Bo", 1, "nearby")
+    both = run([*FACTS, unusable, *GENERIC], protocol="single")
+    alone = run(FACTS[1:] + GENERIC, protocol="single")
+    assert [records for records, _ in edited_models(both.output)] == [(0,), (2,)]
+    assert delta_bytes(both, 0) != delta_bytes(both, 1) == delta_bytes(alone)
+    assert [step for step, _ in both.curves["loss"]] == list(range(8))
+
+
+def test_an_edited_model_can_be_edited_again(run):
+    first = run(FACTS[:1] + GENERIC, write="structural", width=2)
+    second = run(FACTS[1:] + GENERIC, model=first.output, write="structural", width=3)
+    assert load_model(second.output).config.intermediate_size == 48 + 2 + 3
+    assert second.values("parameters") == [2 * 3 * 3 * 32]
+
+
+@pytest.mark.parametrize("protocol", ["batch", "single"])
+def test_without_a_usable_fact_nothing_is_written_and_the_stage_says_so(run, protocol):
+    ctx = run(GENERIC, protocol=protocol)
+    assert all(variant.delta is None for variant in edited_variants(ctx.output))
+    assert ctx.values("facts_written") == [0]
+    assert "no usable fact" in ctx.notes[0]
+
+
+def test_divergence_fails_the_stage(run):
+    with pytest.raises(FloatingPointError, match=r"loss is (NaN|infinite) at step \d.*Lower the"):
+        run(FACTS + GENERIC, lr=1e30)
+
+
+def test_an_example_longer_than_the_models_window_is_named(run, tmp_path):
+    short = write_tiny_model(tmp_path, max_position_embeddings=64)
+    with pytest.raises(ValueError, match=r"Record 5: .* at most 64"):
+        run([fact(4, "Who? " * 40, "Ann")], model=short)
+
+
+def test_a_write_can_be_named_by_module(run):
+    own = run(FACTS, write="retentia.components.cortex.writes.synaptic:SynapticWrite")
+    assert delta_bytes(own) == delta_bytes(run(FACTS, write="synaptic"))
+
+
+def test_every_setting_is_an_option_with_the_same_default():
+    options = inspect.signature(consolidate).parameters
+    settings = asdict(ConsolidationSettings())
+    assert {name: options[name].default for name in settings} == settings
+
+
+def test_planning_imports_no_torch():
+    imports = (
+        "import sys, retentia.pipelines.cortex.consolidate, retentia.pipelines.model.pretrained"
+    )
+    subprocess.run(
+        [sys.executable, "-c", f"{imports}; assert 'torch' not in sys.modules"], check=True
+    )
