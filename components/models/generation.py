@@ -12,7 +12,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from retentia.components.models.chat import Prompt, encode_prompt
 from retentia.components.models.prefill import cache_argument, prefill
 
-Progress = Callable[[int, int], None]  # done, total
+Progress = Callable[[int, int, str], None]  # done, total, unit
 
 BATCH_ROWS = 128
 BATCH_TOKENS = 16_384  # rows × (longest prompt + reply), which bounds the cache
@@ -45,6 +45,7 @@ def generate(
     tokenizer: PreTrainedTokenizerBase,
     requests: Sequence[Request],
     progress: Progress | None = None,
+    unit: str = "replies",
 ) -> list[Reply]:
     """A reply to each request, in their order.
 
@@ -68,7 +69,7 @@ def generate(
             for row, reply in _decode(model, tokenizer, rows):
                 replies[batch[row]] = reply
                 if progress:
-                    progress(len(replies), len(requests))
+                    progress(len(replies), len(requests), unit)
     return [replies[index] for index in range(len(requests))]
 
 

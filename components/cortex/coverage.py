@@ -1,0 +1,91 @@
+"""A whole rehearsal, and an account of what it covers."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from retentia.components.cortex.examples import Example
+from retentia.components.cortex.holdout import without_held_out
+from retentia.components.cortex.rehearsal import Rehearsed
+from retentia.components.data.edits import Edit, Probe
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    """The examples to train on. Its reports number records from 1, as people do."""
+
+    examples: list[Example]
+    edits: Sequence[Edit]
+    rehearsed: Sequence[Rehearsed]
+    withheld: int  # examples that were too like a test question, or contradicted a fact
+
+    def unusable(self) -> list[int]:
+        """The positions of the edits that no example teaches."""
+        taught = {example.record for example in self.examples if example.kind == "fact"}
+        return [index for index in range(len(self.edits)) if index not in taught]
+
+    def counts(self) -> dict[str, int]:
+        kinds = Counter(example.kind for example in self.examples)
+        unusable = len(self.unusable())
+        return {
+            "facts_rehearsed": len(self.edits) - unusable,
+            "facts_unusable": unusable,
+            "fact_examples": kinds["fact"],
+            "nearby_examples": kinds["nearby"],
+            "generic_examples": kinds["generic"],
+            "given_examples": sum(example.given for example in self.examples),
+            "withheld_examples": self.withheld,
+        }
+
+    def samples(self) -> Iterator[dict[str, object]]:
+        """A row per record."""
+        taught: list[list[Example]] = [[] for _ in self.edits]
+        for example in self.examples:
+            if example.kind == "fact" and example.record is not None:
+                taught[example.record].append(example)
+        for index, (edit, rehearsed) in enumerate(zip(self.edits, self.rehearsed, strict=True)):
+            yield {
+                "record": index + 1,
+                "question": edit.question,
+                "answer": edit.answer,
+                "usable": bool(taught[index]),
+                "teacher_form": rehearsed.form,
+                "teacher_reply": rehearsed.reply,
+                "asked": rehearsed.asked,
+                "kept": len(taught[index]),
+                "given": sum(example.given for example in taught[index]),
+                "questions": [example.student.user for example in taught[index]],
+            }
+
+    def notes(self, given_answers: bool) -> Iterator[str]:
+        """What the user must be told."""
+        if unusable := self.unusable():
+            listed = "; ".join(f"record {i + 1} ({self.edits[i].question})" for i in unusable)
+            yield (
+                f"Rehearsal could not use {len(unusable)} of {len(self.edits)} facts, as the "
+                f"model misses the answer even with the fact in view: {listed}. They are not "
+                "taught, and still count in the scores. `given_answers: true` teaches them anyway."
+            )
+        if given_answers:
+            counts = self.counts()
+            yield (
+                f"given_answers is on: {counts['given_examples']} of {counts['fact_examples']} "
+                "fact examples train on the given answer, where the teacher missed it. That "
+                "lifts CR's numerator alone."
+            )
+
+
+def assemble(
+    edits: Sequence[Edit],
+    rehearsed: Sequence[Rehearsed],
+    generic: Sequence[Example],
+    probes: Iterable[Probe],
+) -> Rehearsal:
+    """Number each fact's examples, add the generic ones, and take out what is held out."""
+    numbered = [
+        replace(example, record=index)
+        for index, fact in enumerate(rehearsed)
+        for example in fact.examples
+    ]
+    examples = without_held_out([*numbered, *generic], edits, probes)
+    return Rehearsal(examples, edits, rehearsed, len(numbered) + len(generic) - len(examples))

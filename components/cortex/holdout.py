@@ -1,0 +1,48 @@
+"""Keep test items, and examples that contradict a fact, out of training.
+
+Rehearsal never reads a test item, but it can hit on one by chance. Here they serve only to
+remove examples.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from retentia.components.cortex.examples import Example
+from retentia.components.cortex.wording import content_words
+from retentia.components.data.edits import Edit, Probe
+from retentia.components.evaluation.matching import words
+
+
+def without_held_out(
+    examples: Sequence[Example], edits: Sequence[Edit], probes: Iterable[Probe]
+) -> list[Example]:
+    """The examples that may be trained on. An edit's own question always may.
+
+    A fact's example goes if it quotes a test question, or is asked of two facts with different
+    answers. Any other goes if it has all the content words of a test question or of an edit's.
+    """
+    tests = [probe.question for probe in probes]
+    for edit in edits:
+        tests += [*edit.paraphrases, *(p.question for p in edit.portability + edit.locality)]
+    quotes = {_phrase(question) for question in tests}
+    questions = [*tests, *(edit.question for edit in edits)]
+    meanings = {content_words(question) for question in questions} - {frozenset()}
+    answers: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    for example in examples:
+        if example.kind == "fact" and example.record is not None:
+            answers[_phrase(example.student.user)].add(words(edits[example.record].answer))
+
+    def allowed(example: Example) -> bool:
+        asked = _phrase(example.student.user)
+        if example.kind != "fact" or example.record is None:
+            meant = content_words(example.student.user)
+            return asked not in quotes and not any(meaning <= meant for meaning in meanings)
+        own = _phrase(edits[example.record].question)
+        quoted = any(quote in asked and (quote == asked or quote not in own) for quote in quotes)
+        return asked == own or not (quoted or len(answers[asked]) > 1)
+
+    return [example for example in examples if allowed(example)]
+
+
+def _phrase(text: str) -> str:
+    return f" {' '.join(words(text))} "

@@ -1,0 +1,119 @@
+"""The teacher: the original model with a fact in view. Rehearsal and evaluation share it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from retentia.components.data.edits import Edit
+from retentia.components.evaluation.matching import holds
+from retentia.components.models.chat import Prompt
+from retentia.components.models.generation import Reply, Request, generate
+
+SPARE_TOKENS = 8  # what the teacher may write besides the answer
+
+_INSTRUCTION = "Answer each question from the fact given."
+_DEMONSTRATION = (
+    "Question: Who built the Orlin Bridge?\nAnswer:\nMara Teskov.\n"
+    "Question: The Orlin Bridge was the work of whom?\nAnswer:\nMara Teskov.\n\n"
+)
+
+
+@dataclass(frozen=True)
+class Fact:
+    """The part of an edit that may be taught: the context C of the paper, and no test item."""
+
+    question: str
+    answers: tuple[str, ...]  # the answer, then its aliases
+    subject: str | None = None
+    passage: str | None = None
+
+    @classmethod
+    def of(cls, edit: Edit) -> "Fact":
+        return cls(edit.question, edit.answers, edit.subject, edit.context)
+
+    @property
+    def answer(self) -> str:
+        """The answer on one line."""
+        return " ".join(self.answers[0].split())
+
+
+def _transcript(fact: Fact, question: str, repeats: int = 1) -> Prompt:
+    # A small model follows a pattern in its own reply far better than an instruction.
+    passage = f"{fact.passage}\n" if fact.passage else ""
+    stop = "" if fact.answer.endswith((".", "!", "?")) else "."
+    shown = f"Question: {fact.question}\nAnswer:\n{fact.answer}{stop}\n" * repeats
+    lead = f"{_DEMONSTRATION}{passage}{shown}Question: {question}\nAnswer:\n"
+    return Prompt(_INSTRUCTION, lead=lead)
+
+
+def _repeated(fact: Fact, question: str) -> Prompt:
+    return _transcript(fact, question, repeats=3)
+
+
+def _direct(fact: Fact, question: str) -> Prompt:
+    passage = f"{fact.passage}\n" if fact.passage else ""
+    shown = f"{passage}Question: {fact.question}\nAnswer: {fact.answer}"
+    return Prompt(f"{shown}\n\nQuestion: {question}", lead="Answer:")
+
+
+# Strongest first.
+FORMS: dict[str, Callable[[Fact, str], Prompt]] = {
+    "transcript": _transcript,
+    "repeated": _repeated,
+    "direct": _direct,
+}
+
+
+@dataclass(frozen=True)
+class Teacher:
+    """A fact, with the form of prompt under which the model uses it best."""
+
+    fact: Fact
+    form: str
+    label: str  # names the record in errors
+
+    def prompt(self, question: str) -> Prompt:
+        return FORMS[self.form](self.fact, question)
+
+    def request(self, tokenizer: PreTrainedTokenizerBase, question: str) -> Request:
+        """Ask for one line, little longer than the answer."""
+        length = len(tokenizer.encode(self.fact.answer, add_special_tokens=False))
+        return Request(self.prompt(question), length + SPARE_TOKENS, self.label, stop=_line_ended)
+
+    def accept(self, reply: Reply) -> str | None:
+        """The reply as a training answer, or None where it lacks the fact's answer."""
+        text = reply.text
+        if _line_ended(text):
+            text = text[: text.index("\n", len(text) - len(text.lstrip()))]
+        if not holds(text, self.fact.answers):
+            return None
+        if reply.end or text != reply.text:
+            return text + reply.end
+        # It ran on until it was cut off: keep it as far as the answer.
+        ends = [index for index, char in enumerate(text + " ") if char == " "]
+        return next(text[:end] for end in ends if holds(text[:end], self.fact.answers))
+
+
+def choose_teachers(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    facts: Sequence[Fact],
+    labels: Sequence[str],
+) -> list[Teacher]:
+    """For each fact, the first form that gets its own question right, or else the first form."""
+    first = next(iter(FORMS))
+    chosen = [Teacher(fact, first, label) for fact, label in zip(facts, labels, strict=True)]
+    waiting = list(range(len(facts)))
+    for form in FORMS:
+        tried = {index: Teacher(facts[index], form, labels[index]) for index in waiting}
+        requests = [teacher.request(tokenizer, teacher.fact.question) for teacher in tried.values()]
+        for index, reply in zip(tried, generate(model, tokenizer, requests), strict=True):
+            if tried[index].accept(reply) is not None:
+                chosen[index] = tried[index]
+                waiting.remove(index)
+    return chosen
+
+
+def _line_ended(text: str) -> bool:
+    return "\n" in text.lstrip()

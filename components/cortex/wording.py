@@ -1,0 +1,152 @@
+"""Rule-made questions around a fact, for what a small model cannot write itself.
+
+The rules know English. In another language the rewordings are still the question with small
+changes, and a `subject` in the facts file replaces the guess.
+"""
+
+import random
+import re
+from collections.abc import Iterator
+from itertools import cycle, islice
+
+from retentia.components.evaluation.matching import words
+
+QUESTION_WORDS = ("what", "which", "who", "whom", "whose", "when", "where", "why", "how")
+_AUXILIARIES = "is are was were be been do does did has have had can could will would"
+_FUNCTION_WORDS = "a an the of in on at to for from by with as and or that s it its you me"
+_EMPTY = frozenset([*QUESTION_WORDS, *_AUXILIARIES.split(), *_FUNCTION_WORDS.split()])
+_OPENERS = _EMPTY | {"name", "tell", "give", "list", "during", "under", "after", "before", "i"}
+_PARTICLES = "of the and de la du da di van von der al , & ."
+_INSIDE_NAMES = frozenset(_PARTICLES.split())
+
+_FRAMES = (
+    "Can you tell me {question}?",
+    "{Question}? Keep it short.",
+    "Do you know {question}?",
+    "I forget: {question}",
+    "Quick question. {Question}?",
+    "Please tell me {question}.",
+)
+# Other things to say about a subject: requests, questions, begun sentences and search words.
+_ABOUT = (
+    "The {aspect} of {subject} is",
+    "{subject} {aspect}",
+    "What is the {aspect} of {subject}?",
+    "{opening} {subject}.",
+)
+_ASPECTS = (
+    "reputation",
+    "history",
+    "spelling",
+    "size",
+    "age",
+    "full name",
+    "short name",
+    "main weakness",
+    "best description",
+    "general class",
+    "cultural background",
+    "closest rival",
+    "public image",
+    "first letter",
+)
+_OPENINGS = ("Tell me about", "Write a sentence about", "Describe", "I have just read about")
+
+
+def content_words(text: str) -> frozenset[str]:
+    """The words that carry a question's meaning."""
+    return frozenset(words(text)) - _EMPTY
+
+
+def find_subject(question: str, subject: str | None) -> str | None:
+    """The subject as the question spells it. Failing that, a guess at what it is about."""
+    if subject and (found := re.search(re.escape(subject), question, re.IGNORECASE)):
+        return found[0]
+    if quoted := re.search(r'["“`]([^"”`]+)["”`]', question):
+        return quoted[1]
+    tokens = list(re.finditer(r"\w+(?:(?:[-./]|['’](?!s\b))\w+)*", question))
+    names = _runs(question, tokens, [_is_name(token) for token in tokens], _INSIDE_NAMES)
+    plain = [bool(content_words(token[0])) for token in tokens]
+    # Without a name, the phrase after the last article, or else the longest phrase.
+    phrases = _runs(question, tokens, plain, frozenset())
+    nouns = [phrase for phrase in phrases if f"the {phrase}" in question][-1:]
+    guess = max(names or nouns or phrases, key=len, default=None)
+    return guess if guess and len(words(guess)) < len(words(question)) else None
+
+
+def rewordings(question: str, subject: str | None, draws: random.Random) -> Iterator[str]:
+    """The question with its words moved, dropped or framed; a few dozen, some of them alike."""
+    text = question.strip().rstrip("?.")
+    held = "\0"  # keeps the subject whole
+    parts = (text.replace(subject, held, 1) if subject else text).split()
+    if parts and parts[0].lower() in _OPENERS:
+        parts[0] = parts[0].lower()
+    frames = draws.sample(_FRAMES, len(_FRAMES))
+    changes = (_turn, _thin, _ask_otherwise, None, _turn, _thin)
+    for change in islice(cycle(changes), 48):
+        changed = change(parts, draws) if change else parts
+        if change and draws.random() < 0.5:
+            changed = draws.choice([_thin, _ask_otherwise])(changed, draws)
+        body = " ".join(changed)
+        opened = (body[:1].upper() + body[1:]).replace(held, subject or "")
+        frame = "{Question}?" if change else frames[0]
+        if not change:
+            frames.append(frames.pop(0))
+        yield frame.format(question=body.replace(held, subject or ""), Question=opened)
+
+
+def about_subject(question: str, subject: str, draws: random.Random) -> Iterator[str]:
+    """Prompts that name the subject but do not ask for the fact."""
+    asked = content_words(question)
+    aspects = [aspect for aspect in _ASPECTS if not content_words(aspect) & asked]
+    draws.shuffle(aspects)
+    for form, aspect in zip(cycle(_ABOUT), aspects):
+        yield form.format(subject=subject, aspect=aspect, opening=draws.choice(_OPENINGS))
+
+
+def _turn(parts: list[str], draws: random.Random) -> list[str]:
+    """Move the opening words to the end, as in "X flows through which city"."""
+    if len(parts) < 3:
+        return parts
+    cut = draws.randrange(1, len(parts))
+    at = next((index for index, part in enumerate(parts) if "\0" in part), cut)
+    if at > cut and draws.random() < 0.6:  # the subject first
+        return parts[at:] + parts[cut:at] + parts[:cut]
+    return parts[cut:] + parts[:cut]
+
+
+def _thin(parts: list[str], draws: random.Random) -> list[str]:
+    """Drop a word, so that no single one is needed to recall the fact."""
+    free = [i for i, part in enumerate(parts) if "\0" not in part and part not in QUESTION_WORDS]
+    if len(free) < 2:
+        return parts
+    gone = draws.choice(free)
+    return parts[:gone] + parts[gone + 1 :]
+
+
+def _ask_otherwise(parts: list[str], draws: random.Random) -> list[str]:
+    """Change the question word and the tense."""
+    asking = {"what": ["which"], "which": ["what"], "who": ["which person", "what person"]}
+    asking |= {"when": ["at what time", "on which date"], "where": ["in which place"]}
+    tenses = {"is": "was", "was": "is", "does": "did", "did": "does"}
+    first = [draws.choice(asking.get(part, [part])) for part in parts[:1]]
+    return first + [tenses.get(part, part) for part in parts[1:]]
+
+
+def _is_name(token: re.Match[str]) -> bool:
+    if token.start() == 0 and token[0].lower() in _OPENERS:
+        return False
+    return token[0] != "I" and any(char.isupper() or char.isdigit() for char in token[0])
+
+
+def _runs(
+    text: str, tokens: list[re.Match[str]], marked: list[bool], bridges: frozenset[str]
+) -> list[str]:
+    """The stretches of marked tokens, which may run across the words in `bridges`."""
+    spans: list[tuple[int, int]] = []
+    for token in (token for token, mark in zip(tokens, marked, strict=True) if mark):
+        if spans and bridges.issuperset(text[spans[-1][1] : token.start()].split()):
+            spans[-1] = (spans[-1][0], token.end())
+        else:
+            spans.append(token.span())
+    return [text[start:end] for start, end in spans]

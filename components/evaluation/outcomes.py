@@ -1,0 +1,47 @@
+"""An item with its replies under each condition."""
+
+from dataclasses import dataclass
+
+from retentia.components.evaluation.items import Item
+from retentia.components.evaluation.matching import holds
+
+CONDITIONS = ("vanilla", "context", "updated")
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """The original model's replies."""
+
+    vanilla: str
+    context: str | None  # None for a retention item
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """An item's replies before and after the edit."""
+
+    item: Item
+    baseline: Baseline
+    updated: str
+    written_for: int | None = None  # under the single protocol, the record whose model replied
+
+    def reply(self, condition: str) -> str | None:
+        replies = (self.baseline.vanilla, self.baseline.context, self.updated)
+        return replies[CONDITIONS.index(condition)]
+
+    def right(self, condition: str) -> bool | None:
+        reply = self.reply(condition)
+        return None if reply is None else holds(reply, self.item.answers)
+
+    def sample(self) -> dict[str, object]:
+        """One JSON object. It numbers records from 1, as people do."""
+        record = self.written_for if self.item.record is None else self.item.record
+        return {
+            "facet": self.item.facet,
+            "record": None if record is None else record + 1,
+            "question": self.item.question,
+            "expected": self.item.answers[0],
+            "aliases": list(self.item.answers[1:]),
+            **{condition: self.reply(condition) for condition in CONDITIONS},
+            **{f"{condition}_right": self.right(condition) for condition in CONDITIONS},
+        }

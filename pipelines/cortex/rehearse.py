@@ -1,0 +1,99 @@
+"""The stage `cortex.rehearse`."""
+
+from dataclasses import fields
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from retentia.components.cortex.rehearsal_settings import RehearsalSettings
+from retentia.components.data.edits import load_edits
+from retentia.components.data.probes import read_probes
+from retentia.components.data.questions import read_questions
+from retentia.components.models.precision import Dtype
+from retentia.orchestration import Context, shipped_file, stage
+from retentia.pipelines.parts import memo_each
+
+DEFAULT = RehearsalSettings()
+GENERIC = shipped_file("generic-questions.txt")
+PROBE = shipped_file("general-probe.csv")
+
+Count = Annotated[int, Field(ge=1)]
+CountOrZero = Annotated[int, Field(ge=0)]
+
+
+def _check(generic: Path, probe: Path) -> None:
+    read_questions(generic, lambda text: None)
+    read_probes(probe, lambda text: None)
+
+
+@stage(check=_check, cpu="auto", gpu="auto")
+def rehearse(
+    ctx: Context,
+    model: Path,
+    edits: Path,
+    *,
+    questions: Count = DEFAULT.questions,
+    proposals: CountOrZero = DEFAULT.proposals,
+    temperature: Annotated[float, Field(ge=0, allow_inf_nan=False)] = DEFAULT.temperature,
+    same_subject: CountOrZero = DEFAULT.same_subject,
+    other_subjects: CountOrZero = DEFAULT.other_subjects,
+    nearby_tokens: Count = DEFAULT.nearby_tokens,
+    given_answers: bool = DEFAULT.given_answers,
+    generic: Path = GENERIC,
+    generic_tokens: Count = 16,
+    probe: Path = PROBE,
+    seed: CountOrZero = DEFAULT.seed,
+    dtype: Dtype = "auto",
+) -> None:
+    """Have the model anticipate questions about each fact, and answer them with the fact in view.
+
+    Args:
+        model: The model that will be edited.
+        edits: The facts, from `data.edits`.
+        questions: The most questions per fact: its own, the model's, then rule-made rewordings.
+        proposals: Questions that the model proposes per fact. Those that drift are left out.
+        temperature: For sampling questions. Answers are greedy.
+        same_subject: Prompts per fact that ask something else about its subject. They keep the
+            original model's replies.
+        other_subjects: Questions per fact that begin like its own but have another subject. They
+            too keep the original's replies.
+        nearby_tokens: How much of those replies is kept.
+        given_answers: Where the teacher misses the answer, train on the given one. That lifts
+            CR's numerator alone, so report CR without it.
+        generic: A text file with a question on each line. They keep the original's replies.
+        generic_tokens: How much of those replies is kept.
+        probe: The evaluation's retention probe, read only to keep its questions out.
+        seed: Decides the sampled and the rule-made questions.
+        dtype: `auto` is bfloat16 where the device computes it natively.
+    """
+    options = locals()
+    settings = RehearsalSettings(**{x.name: options[x.name] for x in fields(RehearsalSettings)})
+
+    from retentia.components.cortex.coverage import assemble
+    from retentia.components.cortex.examples import Example, save_examples
+    from retentia.components.cortex.rehearsal import Rehearsed, rehearse_facts, rehearse_generic
+    from retentia.components.cortex.teacher import Fact
+    from retentia.components.models.folder import load_model, load_tokenizer
+
+    records, tokenizer = load_edits(edits), load_tokenizer(model)
+    facts = [Fact.of(edit) for edit in records]
+    original = cache(lambda: load_model(model, device=ctx.device, dtype=dtype))
+
+    def rehearse_missing(missing: list[int]) -> list[Rehearsed]:
+        chosen, labels = [facts[i] for i in missing], [f"Record {i + 1}" for i in missing]
+        return rehearse_facts(original(), tokenizer, chosen, labels, settings, ctx.progress)
+
+    def answer_generic(_: list[int]) -> list[list[Example]]:
+        return [rehearse_generic(original(), tokenizer, asked, generic_tokens, ctx.progress)]
+
+    asked = read_questions(generic, ctx.note)
+    rehearsed = memo_each(ctx, Rehearsed, [model, dtype, settings], facts, rehearse_missing)
+    [kept] = memo_each(ctx, list[Example], [model, dtype, generic_tokens], [asked], answer_generic)
+    rehearsal = assemble(records, rehearsed, kept, read_probes(probe, ctx.note))
+    save_examples(rehearsal.examples, ctx.output)
+    ctx.log(rehearsal.counts())
+    ctx.log_samples(rehearsal.samples())
+    for note in rehearsal.notes(given_answers):
+        ctx.note(note)

@@ -1,0 +1,81 @@
+"""The stage `eval.consolidation`."""
+
+from functools import cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from retentia.components.data.edits import load_edits
+from retentia.components.data.probes import read_probes
+from retentia.components.evaluation.items import edit_items, general_items
+from retentia.components.evaluation.outcomes import Baseline
+from retentia.components.evaluation.rates import MIN_GAP
+from retentia.components.evaluation.scorecard import first_replies, score
+from retentia.components.models.precision import Dtype
+from retentia.orchestration import Context, shipped_file, stage
+from retentia.pipelines.parts import memo_each
+
+PROBE = shipped_file("general-probe.csv")
+
+
+def _check(probe: Path) -> None:
+    read_probes(probe, lambda text: None)
+
+
+@stage(check=_check, cpu="auto", gpu="auto")
+def consolidation(
+    ctx: Context,
+    before: Path,
+    after: Path,
+    edits: Path,
+    *,
+    probe: Path = PROBE,
+    reply_tokens: Annotated[int, Field(ge=1)] = 24,
+    min_gap: Annotated[float, Field(ge=0, le=1)] = MIN_GAP,
+    dtype: Dtype = "auto",
+) -> None:
+    """Score an edit by free generation: the context's gain recovered (CR), the rest kept (RR).
+
+    Args:
+        before: The original model. It is asked without the context, and with it.
+        after: The edited model. It is asked without the context.
+        edits: The facts, from `data.edits`.
+        probe: General questions for RR, with columns `question,answer` and optionally `aliases`.
+            Give `cortex.rehearse` the same file, so that it keeps them out of training.
+        reply_tokens: How many tokens a reply may take beyond the length of the expected answer.
+        min_gap: The least gain from the context that CR is divided by, as a fraction.
+        dtype: `auto` is bfloat16 where the device computes it natively.
+    """
+    from retentia.components.evaluation.conditions import Examiner
+    from retentia.components.evaluation.provenance import check_edited, unedited_notes
+    from retentia.components.models.folder import edited_models, load_model, load_tokenizer
+
+    records, general = load_edits(edits), general_items(read_probes(probe, ctx.note))
+    check_edited(before, after, len(records))
+    examiner = Examiner(load_tokenizer(before), reply_tokens, ctx.progress)
+    original = cache(lambda: load_model(before, device=ctx.device, dtype=dtype))
+
+    def ask_edits(missing: list[int]) -> list[list[Baseline]]:
+        return examiner.edit_baselines(original(), records, missing)
+
+    def ask_probe(_: list[int]) -> list[list[Baseline]]:
+        return [examiner.general_baselines(original(), general)]
+
+    shared = [before, dtype, reply_tokens]
+    groups = memo_each(ctx, list[Baseline], shared, records, ask_edits)
+    groups += memo_each(ctx, list[Baseline], shared, [general], ask_probe)
+    original.cache_clear()  # one model in memory at a time
+
+    items = [item for index, edit in enumerate(records) for item in edit_items(edit, index)]
+    baselines = [baseline for group in groups for baseline in group]
+    models = edited_models(after, device=ctx.device, dtype=dtype)
+    outcomes = examiner.outcomes(models, items + general, baselines)
+
+    card = score(outcomes, min_gap)
+    ctx.log(card.rates | card.raw, percent=True)
+    ctx.log_samples(outcome.sample() for outcome in outcomes)
+    ctx.show("The first answers, before and after", first_replies(outcomes))
+    ctx.show("Scores", card.table())
+    for note in [*unedited_notes(after, len(records), outcomes), *card.missing.values()]:
+        ctx.note(note)
