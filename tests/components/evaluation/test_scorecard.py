@@ -1,0 +1,63 @@
+import pytest
+
+from retentia.components.evaluation.items import Item
+from retentia.components.evaluation.outcomes import Baseline, Outcome
+from retentia.components.evaluation.scorecard import first_replies, score
+
+
+def facet(name, count, vanilla, context, updated):
+    """`count` outcomes, of which the first so many are right under each condition."""
+
+    def reply(right, index):
+        return None if right is None else "yes" if index < right else "no"
+
+    return [
+        Outcome(
+            Item(name, f"{name} {index}?", ("yes",), None if name == "general" else index),
+            Baseline(reply(vanilla, index), reply(context, index)),
+            reply(updated, index),
+        )
+        for index in range(count)
+    ]
+
+
+def test_facets_weigh_equally_whatever_their_size():
+    card = score(
+        facet("efficacy", 10, 1, 9, 8)
+        + facet("paraphrase", 20, 0, 16, 10)
+        + facet("portability", 5, 1, 2, 0)
+        + facet("general", 100, 80, None, 78)
+        + facet("locality", 10, 4, None, 3)
+    )
+    assert list(card.rates) == ["cr", "rr", "cr_with_portability"]
+    assert card.rates["cr"] == pytest.approx((0.8 + 0.5 - 0.1) / (0.9 + 0.8 - 0.1))
+    assert card.rates["rr"] == pytest.approx((0.78 + 0.3) / (0.8 + 0.4))
+    assert card.rates["cr_with_portability"] == pytest.approx((1.3 - 0.3) / (2.1 - 0.3))
+    assert card.raw["context_paraphrase"] == 0.8
+    assert "context_general" not in card.raw
+    assert [(row["score"], row["updated"]) for row in card.table()[-2:]] == [
+        ("CR", "75.0%"),
+        ("RR", "90.0%"),
+    ]
+
+
+def test_absent_facets_are_left_out_rather_than_scored_zero():
+    card = score(facet("efficacy", 4, 0, 4, 3) + facet("general", 4, 2, None, 2))
+    assert card.rates == {"cr": 0.75, "rr": 1.0}
+    assert not card.missing
+
+
+def test_an_undefined_rate_is_explained_and_the_raw_scores_stay():
+    card = score(facet("efficacy", 4, 4, 4, 4) + facet("general", 4, 0, None, 1))
+    assert not card.rates
+    assert card.missing["cr"].startswith("No CR: the context gap")
+    assert card.missing["rr"].startswith("No RR")
+    assert card.raw["updated_general"] == 0.25
+    assert [row["updated"] for row in card.table()[-2:]] == ["none", "none"]
+
+
+def test_the_answers_shown_are_the_first_ones_even_if_wrong():
+    outcomes = facet("efficacy", 9, 0, 9, 5)[::-1]
+    rows = first_replies(outcomes)
+    assert [row["question"] for row in rows] == [x.item.question for x in outcomes[:3]]
+    assert {row["after"] for row in rows} == {"✗ no"}

@@ -1,0 +1,96 @@
+from dataclasses import replace
+
+import pytest
+
+from retentia.components.cortex.examples import load_examples
+from retentia.components.data.edits import Probe
+from retentia.components.models.chat import Prompt
+from retentia.pipelines.cortex.rehearse import rehearse
+from tests.pipelines.lessons import BOOK, HARD, RIVER, Bench
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path)
+
+
+def run(bench, *edits, **options):
+    files = {"generic": bench.generic, "probe": bench.probe}
+    ctx = bench.run(rehearse, bench.model, bench.edits(*edits), **files | options)
+    return ctx, load_examples(ctx.output)
+
+
+def of_record(examples, record):
+    return [replace(example, record=None) for example in examples if example.record == record]
+
+
+def test_each_fact_is_answered_by_the_teacher_under_its_best_prompt(bench):
+    ctx, examples = run(bench, RIVER, BOOK)
+    assert [sample["teacher_form"] for sample in ctx.samples] == ["transcript", "direct"]
+    for record, edit in enumerate([RIVER, BOOK]):
+        facts = [example for example in of_record(examples, record) if example.kind == "fact"]
+        assert facts[0].student == Prompt(edit.question)
+        assert facts[0].answer == f"{edit.answer}.<|im_end|>"
+        for example in facts:
+            assert edit.answer in example.answer and not example.given
+            assert edit.answer not in repr(example.student)
+    kept = [example for example in examples if example.kind != "fact"]
+    assert {example.kind for example in kept} == {"nearby", "generic"}
+    assert all(example.student == example.teacher for example in kept)
+    assert not ctx.notes
+
+
+def test_a_fact_that_the_teacher_misses_is_listed_and_not_taught(bench):
+    ctx, examples = run(bench, RIVER, HARD)
+    assert not of_record(examples, 1)
+    assert [sample["usable"] for sample in ctx.samples] == [True, False]
+    assert ctx.metrics["facts_unusable"] == 1
+    [note] = ctx.notes
+    assert f"record 2 ({HARD.question})" in note
+
+
+def test_given_answers_teach_it_anyway_and_say_so(bench):
+    ctx, examples = run(bench, HARD, given_answers=True)
+    facts = [example for example in examples if example.kind == "fact"]
+    assert {(example.answer, example.given) for example in facts} == {("1873<|im_end|>", True)}
+    [note] = ctx.notes
+    assert f"given_answers is on: {len(facts)} of {len(facts)}" in note
+
+
+def test_test_items_do_not_shape_the_rehearsal(bench, tmp_path):
+    bare = replace(RIVER, paraphrases=(), portability=(), locality=())
+    _, examples = run(bench, RIVER, given_answers=True)
+    assert examples == run(Bench(tmp_path / "other"), bare, given_answers=True)[1]
+    for held_out in ("stream", "does the Tes flow", "Vale far", "What is the capital?"):
+        assert not any(held_out in repr((x.student, x.teacher)) for x in examples)
+
+
+def test_a_test_item_that_rehearsal_hits_on_by_chance_is_withheld(bench):
+    _, examples = run(bench, HARD, given_answers=True)
+    reworded = examples[2].student.user
+    nearby = next(example.student.user for example in examples if example.kind == "nearby")
+    tested = replace(HARD, paraphrases=(reworded,), locality=(Probe(nearby, ("x",)),))
+    _, fewer = run(bench, tested, given_answers=True)
+    assert fewer and not {reworded, nearby} & {example.student.user for example in fewer}
+
+
+def test_a_fact_is_rehearsed_alike_wherever_it_stands(bench, tmp_path):
+    _, alone = run(bench, HARD, given_answers=True)
+    _, third = run(Bench(tmp_path / "other"), RIVER, BOOK, HARD, given_answers=True)
+    assert of_record(alone, 0) == of_record(third, 2)
+    assert of_record(run(bench, HARD, given_answers=True, seed=1)[1], 0) != of_record(alone, 0)
+
+
+def test_only_new_records_are_generated(bench):
+    first, examples = run(bench, RIVER)
+    second, more = run(bench, BOOK, RIVER, HARD)
+    assert second.totals["questions"] == 2 * first.totals["questions"]
+    assert "generic answers" in first.totals and "generic answers" not in second.totals
+    assert of_record(more, 1) == of_record(examples, 0)
+    assert not run(bench, HARD, BOOK, BOOK)[0].totals
+
+
+def test_a_context_beyond_the_window_is_named_with_its_record(bench):
+    run(bench, RIVER)
+    with pytest.raises(ValueError, match=r"Record 2 takes \d+ tokens"):
+        run(bench, RIVER, replace(BOOK, context="Salt. " * 1000))
