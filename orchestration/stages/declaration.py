@@ -6,6 +6,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Literal, TypeVar, overload
 
+from pydantic_core import CoreSchema, core_schema
+
 StageFunction = TypeVar("StageFunction", bound=Callable[..., None])
 Amount = float | Literal["auto"]
 
@@ -31,6 +33,11 @@ class ModelSource:
     name: str
     revision: str | None = None  # the commit, for a hub model
     folder: Path | None = None  # where to read it, for a local model
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, _source: object, _handler: object) -> CoreSchema:
+        text = core_schema.str_schema(min_length=1)
+        return core_schema.no_info_after_validator_function(cls, text)
 
 
 @dataclass(frozen=True, eq=False)

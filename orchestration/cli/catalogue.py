@@ -1,0 +1,112 @@
+"""`stages` and `new`."""
+
+import inspect
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+from retentia.orchestration.cli import text
+from retentia.orchestration.errors import UsageError
+from retentia.orchestration.spec.document import Document, locate
+from retentia.orchestration.stages.declaration import shipped_file
+from retentia.orchestration.stages.lookup import built_in_stages, target_of
+from retentia.orchestration.stages.signature import REQUIRED, Option, read_signature
+
+
+def stages(name: str | None) -> None:
+    out = text.console()
+    if name is None:
+        found = {name: read_signature(target) for name, target in built_in_stages().items()}
+        rows = [(name, _doc(each.function).partition("\n")[0]) for name, each in found.items()]
+        out.print(text.table(["stage", "does"], rows))
+        return
+    signature = read_signature(target_of(name, Path.cwd()))
+    prose, meanings = _split_arguments(_doc(signature.function))
+    out.print(text.plain(name, "bold"))
+    out.print(text.plain(prose))
+    if signature.inputs:
+        inputs = [
+            (
+                key,
+                ("stages" if each.many else "stage") + ("" if each.required else ", optional"),
+                meanings.get(key, ""),
+            )
+            for key, each in signature.inputs.items()
+        ]
+        out.print("", text.table(["needs", "takes", "meaning"], inputs))
+    if signature.options:
+        options = [
+            (key, _option_type(each), _default(each.default), meanings.get(key, ""))
+            for key, each in signature.options.items()
+        ]
+        out.print("", text.table(["with", "type", "default", "meaning"], options))
+    out.print(f"\nresources: cpu {signature.declaration.cpu}, gpu {signature.declaration.gpu}")
+
+
+def new(spec: str, folder: Path) -> None:
+    """Copy a spec with the files that it names by relative paths."""
+    source = locate(spec)
+    named = [Path(value) for value in _texts(Document.read(source).data) if 0 < len(value) < 200]
+    inside = [path for path in named if not path.is_absolute() and ".." not in path.parts]
+    files = dict.fromkeys(
+        [Path(source.name), *(p for p in inside if (source.parent / p).is_file())]
+    )
+    for file in files:
+        if (folder / file).exists():
+            raise UsageError(f"{folder / file} exists already. Choose another folder.")
+    for file in files:
+        (folder / file).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(source.parent / file, folder / file)
+        print(folder / file)
+
+
+def _texts(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)
+
+
+def _doc(function: object) -> str:
+    return inspect.getdoc(function) or ""
+
+
+def _split_arguments(doc: str) -> tuple[str, dict[str, str]]:
+    """A docstring without its `Args:` section, and that section's entries."""
+    section = re.search(r"^Args:\n((?:    .*\n?)+)", doc, re.MULTILINE)
+    if section is None:
+        return doc, {}
+    entries = re.findall(r"^    (\w+): (.*(?:\n     +.*)*)", section[1], re.MULTILINE)
+    meanings = {name: " ".join(words.split()) for name, words in entries}
+    return doc.replace(section[0], "").strip(), meanings
+
+
+def _option_type(option: Option) -> str:
+    if option.named:
+        return " | ".join([*option.named.table, "module:name"])
+    return _type_name(option.annotation)
+
+
+def _type_name(annotation: Any) -> str:
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is Annotated:
+        return _type_name(arguments[0])
+    if origin is Literal:
+        return " | ".join(map(str, arguments))
+    if origin in (Union, type(int | str)):
+        return " | ".join(map(_type_name, arguments))
+    if origin is not None:
+        return f"{origin.__name__}[{', '.join(map(_type_name, arguments))}]"
+    return "null" if annotation is type(None) else getattr(annotation, "__name__", "...")
+
+
+def _default(value: object) -> str:
+    if value is REQUIRED:
+        return "required"
+    if isinstance(value, Path) and value == shipped_file(value.name):
+        return f"shipped {value.name}"
+    return str(value) if isinstance(value, str | Path) else json.dumps(value, default=str)

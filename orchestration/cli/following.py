@@ -1,0 +1,111 @@
+"""`status` and `logs`. Both read the store, so they work while a run holds the database."""
+
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import islice
+
+from retentia.orchestration.cli import text
+from retentia.orchestration.cli.progress import stage_label
+from retentia.orchestration.cli.summary import print_summary
+from retentia.orchestration.planning.earlier import select_stages
+from retentia.orchestration.store.events import Event, Logged, StageChanged
+from retentia.orchestration.store.state import RunState
+from retentia.orchestration.workspace import Workspace
+
+_RUNS_LISTED = 20
+
+
+def status(workspace: Workspace, run: str | None) -> None:
+    runs = workspace.runs
+    if run is not None:
+        print_summary(runs.state(runs.find(run)), workspace)
+        return
+    states = [runs.state(info) for info in islice(runs.newest_first(), _RUNS_LISTED)]
+    if not states:
+        print("This workspace has no runs yet. Try: retentia run teach-facts", file=sys.stderr)
+        return
+    columns = ["run", "name", "status", "started", "time", "stages"]
+    text.console().print(text.table(columns, map(_run_row, states)))
+
+
+def _run_row(state: RunState) -> list[object]:
+    info = state.info
+    ended = time.time() if state.status == "running" else state.finished_at
+    counts = Counter(stage.now.status for stage in state.stages())
+    return [
+        info.run_id,
+        info.name,
+        text.status(state.status),
+        f"{datetime.fromtimestamp(info.started_at):%Y-%m-%d %H:%M}",
+        text.duration(ended and ended - info.started_at),
+        ", ".join(f"{count} {name}" for name, count in counts.items()),
+    ]
+
+
+def logs(workspace: Workspace, run: str, stage: str | None, *, follow: bool) -> None:
+    info = workspace.runs.find(run)
+    trial, _, name = (stage or "").rpartition("/")
+    printer = _LogPrinter(workspace, RunState(info), name or None, trial or None)
+    select_stages(
+        workspace.runs.state(info), name or None, int(trial) if trial.isdecimal() else None
+    )
+    read = 0
+    while True:
+        alive = workspace.runs.is_alive(info.run_id)
+        for batch in workspace.runs.batches(info.run_id, read):
+            printer.print(batch)
+            read += 1
+        if not (follow and alive and printer.state.status == "running"):
+            break
+        time.sleep(0.5)
+    printer.finish()
+
+
+class _LogPrinter:
+    """Prints whole lines, each behind its stage's name unless one stage was asked for."""
+
+    def __init__(
+        self, workspace: Workspace, state: RunState, name: str | None, trial: str | None
+    ) -> None:
+        self.state = state
+        self._outputs = workspace.outputs
+        self._name, self._trial = name, trial
+        self._labels: dict[str, str] = {}  # of the attempts that are shown
+        self._unfinished: dict[str, str] = {}  # the start of each one's next line
+
+    def print(self, events: Iterable[Event]) -> None:
+        for event in events:
+            self.state.apply(event)
+            if isinstance(event, StageChanged):
+                self._changed(event)
+            elif isinstance(event, Logged) and event.attempt in self._labels:
+                self._write(event.attempt, event.text)
+
+    def finish(self) -> None:
+        for attempt, rest in self._unfinished.items():
+            self._write(attempt, "\n" if rest else "")
+
+    def _changed(self, change: StageChanged) -> None:
+        wanted = self._name in (None, change.stage) and self._trial in (None, str(change.trial))
+        if not wanted or change.attempt is None:
+            return
+        if change.attempt not in self._labels:
+            self._labels[change.attempt] = stage_label(change, self.state)
+            for batch in self._outputs.records(change.attempt) if change.status == "cached" else ():
+                self._write(change.attempt, batch.text)
+        if change.error:
+            start = "\n" if self._unfinished.get(change.attempt) else ""
+            self._write(
+                change.attempt, f"{start}attempt {change.attempts} failed: {change.error}\n"
+            )
+
+    def _write(self, attempt: str, printed: str) -> None:
+        *lines, rest = (self._unfinished.get(attempt, "") + printed).split("\n")
+        self._unfinished[attempt] = rest
+        prefix = "" if self._name else f"{self._labels[attempt]} | "
+        for line in lines:
+            latest = line.rstrip("\r").rpartition("\r")[2]  # of a progress bar, its last state
+            print(prefix + text.printable(latest), flush=True)

@@ -1,0 +1,21 @@
+"""How a user's mistake is reported."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_MOST_CHOICES = 24
+
+
+class UsageError(Exception):
+    """A mistake in a spec or a command. It is shown as one message, and the exit code is 2."""
+
+
+def suggest(wrong: object, known: Iterable[object]) -> str:
+    """A sentence that names the nearest of `known`, or lists them."""
+    names = [str(name) for name in known]
+    if near := get_close_matches(str(wrong), names, n=1):
+        return f"Did you mean '{near[0]}'?"
+    if not names:
+        return "There are none to choose from."
+    more = ", ..." if len(names) > _MOST_CHOICES else "."
+    return f"Choose from: {', '.join(names[:_MOST_CHOICES])}{more}"

@@ -1,0 +1,1 @@
+"""Running steps on Ray: the driver's side and the worker's."""

@@ -1,0 +1,123 @@
+"""The `Context` that a worker hands to a stage."""
+
+import json
+import math
+import operator
+import time
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, SupportsFloat
+
+from pydantic_core import to_jsonable_python
+
+from retentia.orchestration.execution.outbox import Outbox
+from retentia.orchestration.execution.parts import Parts, StoredPart
+from retentia.orchestration.store.events import Point, Progress
+from retentia.orchestration.store.manifest import Findings, Table
+
+
+class WorkerContext:
+    def __init__(self, output: Path, device: str, outbox: Outbox, parts: Parts) -> None:
+        self.output = output
+        self.device = device
+        self._outbox = outbox
+        self._parts = parts
+        self._metrics: dict[str, float] = {}
+        self._percent: dict[str, None] = {}
+        self._notes: list[str] = []
+        self._tables: list[Table] = []
+        self._bar: tuple[str, int] | None = None
+        self._bar_start = (0, 0.0)  # done, time
+
+    def log(
+        self,
+        metrics: Mapping[str, SupportsFloat],
+        step: int | None = None,
+        *,
+        percent: bool = False,
+    ) -> None:
+        step = None if step is None else operator.index(step)
+        if step is not None and abs(step) >= 2**63:
+            raise ValueError(f"The step {step} does not fit in 64 bits.")
+        now = time.time()
+        points: list[Point] = [
+            (_name(name), step, _number(name, value), now) for name, value in metrics.items()
+        ]
+        self._metrics.update((name, value) for name, _, value, _ in points)
+        if percent:
+            self._percent.update(dict.fromkeys(metrics))
+        self._outbox.add(points=points)
+
+    def log_samples(self, samples: Iterable[Mapping[str, object]]) -> None:
+        self._outbox.add(samples=[_sample(sample) for sample in samples])
+
+    def progress(self, done: int, total: int, unit: str = "steps") -> None:
+        now = time.monotonic()
+        if self._bar != (unit, total) or done < self._bar_start[0]:
+            self._bar, self._bar_start = (unit, total), (done, now)
+        made, seconds = done - self._bar_start[0], now - self._bar_start[1]
+        rate = made / seconds if made and seconds else None
+        self._outbox.add(progress=Progress(done=done, total=total, unit=unit, rate=rate))
+
+    def note(self, text: str) -> None:
+        self._notes.append(encodable(text))
+        self._outbox.add(text=f"{self._notes[-1]}\n")
+
+    def show(self, title: str, rows: Iterable[Mapping[str, str]]) -> None:
+        cells = [{encodable(name): encodable(cell) for name, cell in row.items()} for row in rows]
+        self._tables.append(Table(title=encodable(title), rows=cells))
+
+    def memo(self, *ingredients: object) -> StoredPart:
+        return self._parts.part(ingredients)
+
+    def findings(self) -> Findings:
+        return Findings(
+            metrics=self._metrics,
+            percent=list(self._percent),
+            notes=self._notes,
+            tables=self._tables,
+        )
+
+
+def encodable(value: object) -> str:
+    """Text that UTF-8 can hold: half of a surrogate pair is spelled out."""
+    return str(value).encode(errors="backslashreplace").decode()
+
+
+def _name(name: object) -> str:
+    if not isinstance(name, str) or not name or not name.isprintable():
+        raise ValueError(f"A metric needs a printable name, not {name!r}.")
+    return name
+
+
+def _number(name: str, value: SupportsFloat) -> float:
+    try:
+        return float(value)
+    except (TypeError, ValueError, RuntimeError):
+        raise TypeError(
+            f"The metric '{name}' must be one number, but is {value!r:.80}. "
+            "Use ctx.log_samples for anything else."
+        ) from None
+
+
+def _sample(sample: Mapping[str, object]) -> str:
+    if not isinstance(sample, Mapping):
+        raise TypeError(
+            f"ctx.log_samples takes a list of mappings, but one item is {sample!r:.80}."
+        )
+    return json.dumps(_plain(sample), ensure_ascii=False, allow_nan=False)
+
+
+def _plain(value: Any) -> object:
+    """Strict JSON data. It has no NaN or infinity, so those become text."""
+    if isinstance(value, str):
+        return encodable(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {encodable(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return _plain(value.tolist() if hasattr(value, "tolist") else to_jsonable_python(value))

@@ -1,0 +1,55 @@
+"""Matches what steps ask for with what a cluster has."""
+
+import os
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from retentia.orchestration.environment import is_apple_silicon
+from retentia.orchestration.execution.messages import Grant
+from retentia.orchestration.planning.steps import Step, Trial
+
+_MOST_AUTO_CPUS = 8  # beyond this a small model gains little, and other stages could run
+
+
+@dataclass(frozen=True)
+class Machine:
+    cpu: float
+    gpu: float
+
+
+def guess_this_machine() -> Machine:
+    """Without starting Ray, so only good enough for a warning."""
+    cards = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    other = Path("/dev/kfd").exists() or shutil.which("nvidia-smi") is not None
+    return Machine(os.cpu_count() or 1, cards or int(other))
+
+
+def grant(trial: Trial, step: Step, machines: Sequence[Machine]) -> Grant:
+    """What a step gets, or a `UsageError` where no machine could ever run it."""
+    asked = step.resources
+
+    def refuse(resource: str, amount: float, most: float, fix: str) -> Exception:
+        has = f"the most that a machine here has is {most:g}" if most else "there is none here"
+        problem = f"stage '{step.name}' asks for {resource}: {amount:g}, but {has}. {fix}"
+        return trial.spec.document.value_error(
+            ("stages", step.name, "resources", resource), problem
+        )
+
+    most_gpus = max(machine.gpu for machine in machines)
+    gpu = min(1.0, most_gpus) if asked.gpu == "auto" else asked.gpu
+    if gpu > most_gpus:
+        raise refuse("gpu", gpu, most_gpus, "Write 'gpu: auto' to use one only where there is one.")
+    most_cpus = max(machine.cpu for machine in machines if machine.gpu >= gpu)
+    if asked.cpu != "auto":
+        cpu = asked.cpu
+    elif gpu:  # a share of the cores that leaves every card usable
+        cpu = min(_MOST_AUTO_CPUS, most_cpus * gpu / most_gpus)
+        cpu = int(cpu) or cpu
+    else:
+        cpu = min(_MOST_AUTO_CPUS, most_cpus)
+    if cpu > most_cpus or not most_cpus:
+        raise refuse("cpu", cpu or 1, most_cpus, "Ask for less, or write 'cpu: auto'.")
+    metal = asked.gpu == "auto" and is_apple_silicon()
+    return Grant(cpu, gpu, "cuda" if gpu else "mps" if metal else "cpu")

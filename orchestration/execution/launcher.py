@@ -1,0 +1,88 @@
+"""Turns steps into tasks on a cluster, which it starts when the first one needs it."""
+
+import pickle
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+from retentia.orchestration.execution.hardware import Machine, grant
+from retentia.orchestration.execution.messages import Delivery, Outcome, Task
+from retentia.orchestration.planning.code import CodeIndex
+from retentia.orchestration.planning.snapshot import snapshot_code, snapshot_input
+from retentia.orchestration.planning.steps import Step, Trial
+from retentia.orchestration.store.manifest import Manifest
+from retentia.orchestration.store.outputs import Outputs
+
+if TYPE_CHECKING:
+    from retentia.orchestration.execution.cluster import Cluster
+
+
+class Launcher:
+    def __init__(
+        self, outputs: Outputs, code: CodeIndex, run_id: str, say: Callable[[str], None]
+    ) -> None:
+        self.inbox: SimpleQueue[Delivery | Outcome] = SimpleQueue()
+        self._outputs = outputs
+        self._code = code
+        self._run_id = run_id
+        self._say = say
+        self._copies: dict[Path, Manifest] = {}
+
+    def prepare(self, steps: Iterable[tuple[Trial, Step]]) -> None:
+        """Snapshot what these steps read, and refuse any that the cluster cannot run."""
+        steps = list(steps)
+        for _, step in steps:
+            for path, file in step.options.files.items():
+                if file.small and path not in self._copies:
+                    self._copies[path] = snapshot_input(self._outputs, file)
+        for trial, step in steps:
+            grant(trial, step, self._machines)
+
+    def launch(
+        self, trial: Trial, step: Step, attempt: str, needs: Mapping[str, list[Manifest]]
+    ) -> None:
+        assert step.signature is not None
+        self.prepare([(trial, step)])
+        files = step.options.files
+        task = Task(
+            attempt=attempt,
+            run_id=self._run_id,
+            key=step.key,
+            target=step.signature.target,
+            storage=self._outputs.storage,
+            snapshot=self._snapshot,
+            code=step.code,
+            values=pickle.dumps(step.options.values),
+            keyed=step.options.keyed(),
+            files={path: (file, self._copies.get(path)) for path, file in files.items()},
+            needs=needs,
+            digests=[manifest.digest for name in sorted(needs) for manifest in needs[name]],
+            grant=grant(trial, step, self._machines),
+            rerun=step.rerun,
+        )
+        self._cluster.submit(task)
+
+    def cancel(self, attempt: str) -> None:
+        self._cluster.cancel(attempt)
+
+    def close(self) -> None:
+        if "_cluster" in vars(self):
+            self._cluster.close()
+
+    @cached_property
+    def _snapshot(self) -> Manifest:
+        return snapshot_code(self._outputs, self._code.snapshot())
+
+    @cached_property
+    def _cluster(self) -> "Cluster":
+        code = self._outputs.fetch(self._snapshot)
+        self._say("Starting Ray")
+        from retentia.orchestration.execution.cluster import Cluster
+
+        return Cluster(code, self.inbox.put)
+
+    @cached_property
+    def _machines(self) -> list[Machine]:
+        return self._cluster.machines()

@@ -1,0 +1,64 @@
+"""What the driver and its workers send each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from retentia.orchestration.planning.files import InputFile
+from retentia.orchestration.store.events import Logged
+from retentia.orchestration.store.manifest import Manifest
+from retentia.orchestration.store.storage import Storage
+
+
+@dataclass(frozen=True)
+class Grant:
+    """The resources that a step gets on this cluster."""
+
+    cpu: float
+    gpu: float
+    device: str
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cpu))
+
+
+@dataclass(frozen=True)
+class Task:
+    """One attempt at a step."""
+
+    attempt: str
+    run_id: str
+    key: str
+    target: str
+    storage: Storage
+    snapshot: Manifest  # the run's code
+    code: Mapping[str, str]
+    values: bytes  # the options, pickled: their classes can be imported only from the snapshot
+    keyed: Mapping[str, Any]
+    files: Mapping[Path, tuple[InputFile, Manifest | None]]  # with the copy of a small one
+    needs: Mapping[str, list[Manifest]]
+    digests: list[str]  # of the inputs
+    grant: Grant
+    rerun: bool
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """A batch from a running attempt. The first one also says that it has started."""
+
+    host: str
+    batch: Logged
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How an attempt ended: with a manifest, or with an error."""
+
+    attempt: str
+    manifest: Manifest | None = None
+    error: str | None = None
+    seconds: float | None = None
+    host: str | None = None
+    undelivered: tuple[Logged, ...] = ()

@@ -1,0 +1,91 @@
+"""`ctx.memo`: parts of a stage, each stored under a key of its own."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from pydantic_core import to_jsonable_python
+
+from retentia.orchestration.digests import digest_value
+from retentia.orchestration.planning.files import digest_path
+from retentia.orchestration.stages.declaration import ModelSource
+from retentia.orchestration.stages.paths import as_json
+from retentia.orchestration.store.manifest import Manifest
+from retentia.orchestration.store.outputs import Outputs, new_attempt
+
+
+class Parts:
+    """The parts that one attempt asks for."""
+
+    def __init__(
+        self, outputs: Outputs, code: object, known: Mapping[Path, str], *, rerun: bool
+    ) -> None:
+        self.outputs = outputs
+        self.rerun = rerun
+        self._code = digest_value(code)
+        self._known = known  # the digests of input folders and files
+        self._parts: dict[str, StoredPart] = {}
+
+    def part(self, ingredients: Sequence[object]) -> "StoredPart":
+        parents: list[StoredPart] = []
+
+        def identify(value: object) -> object:
+            if isinstance(value, StoredPart):
+                parents.append(value)
+                return {"part": value.key}
+            if isinstance(value, ModelSource):
+                return identify(value.folder) if value.folder else [value.name, value.revision]
+            if isinstance(value, Path):
+                return {"content": self._content(value)}
+            return to_jsonable_python(value)
+
+        key = digest_value(["part", self._code, as_json(list(ingredients), identify)])
+        return self._parts.setdefault(key, StoredPart(self, key, parents))
+
+    def used(self) -> list[str]:
+        return [part.manifest.attempt for part in self._parts.values() if part.manifest]
+
+    def _content(self, path: Path) -> object:
+        for parent in (path, *path.parents):
+            if parent in self._known:
+                return [self._known[parent], path.relative_to(parent).as_posix()]
+        return digest_path(path)
+
+
+class StoredPart:
+    def __init__(self, parts: Parts, key: str, parents: "list[StoredPart]") -> None:
+        self.key = key
+        self.manifest: Manifest | None = None
+        self._parts = parts
+        self._parents = parents
+
+    @property
+    def done(self) -> bool:
+        if self.manifest is None and not self._parts.rerun:
+            # A link of a chain counts only on top of the very parents that it was made from.
+            digests = self._parent_digests()
+            self.manifest = None if digests is None else self._parts.outputs.find(self.key, digests)
+        return self.manifest is not None
+
+    @property
+    def folder(self) -> Path:
+        if not self.done or self.manifest is None:
+            raise ValueError("This part is not stored yet. Fill it in `with part.write()` first.")
+        return self._parts.outputs.fetch(self.manifest)
+
+    @contextlib.contextmanager
+    def write(self) -> Iterator[Path]:
+        digests = self._parent_digests()
+        if digests is None:
+            raise ValueError("A part cannot be written before the parts that it is made from.")
+        outputs, attempt = self._parts.outputs, new_attempt()
+        try:
+            yield outputs.begin(attempt)
+            self.manifest = outputs.publish(self.key, attempt, digests, supersede=self._parts.rerun)
+        except Exception:
+            outputs.discard(attempt)
+            raise
+
+    def _parent_digests(self) -> list[str] | None:
+        found = [part.manifest.digest for part in self._parents if part.done and part.manifest]
+        return found if len(found) == len(self._parents) else None

@@ -1,0 +1,160 @@
+"""The code of a stage: what enters its key, and what a run takes along."""
+
+import ast
+import importlib.util
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from retentia.orchestration.digests import digest_value
+from retentia.orchestration.errors import UsageError
+
+_PACKAGE = "retentia"
+_FOLDERS = ("orchestration", "pipelines", "components", "kernels", "specs")
+_UNKEYED = f"{_PACKAGE}.orchestration."
+
+
+@dataclass(frozen=True)
+class _Module:
+    digest: str
+    imports: frozenset[str]  # candidates: `from a import b` gives both a and a.b
+
+
+class CodeIndex:
+    """Reads each source file once, so that keys and the snapshot agree. Imports nothing."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, bytes] = {}  # by path in the snapshot
+        self._modules: dict[str, _Module | None] = {}
+        self._roots: dict[str, list[Path]] = {}
+        self._closures: dict[tuple[str, ...], dict[str, str]] = {}
+
+    def exists(self, module: str) -> bool:
+        return self._module(module) is not None
+
+    def closure(self, *modules: str) -> dict[str, str]:
+        """The digests of `modules` and of all first-party modules that they import."""
+        if modules not in self._closures:
+            own = {_PACKAGE, *(module.partition(".")[0] for module in modules)}
+            digests: dict[str, str] = {}
+            pending, seen = list(modules), set(modules)
+            while pending:
+                name = pending.pop()
+                top = name.partition(".")[0]
+                if f"{name}.".startswith(_UNKEYED) or not (top in own or self._is_users(top)):
+                    continue
+                following = {name.rpartition(".")[0]} - {""}  # importing a.b runs a too
+                if module := self._module(name):
+                    digests[name] = module.digest
+                    following |= module.imports
+                pending += following - seen
+                seen |= following
+            self._closures[modules] = dict(sorted(digests.items()))
+        return self._closures[modules]
+
+    def snapshot(self) -> dict[str, bytes]:
+        """All of Retentia's source and that of the users' modules met so far, by import path."""
+        packages = {f"{_PACKAGE}.{folder}" for folder in _FOLDERS}
+        packages |= {
+            name.partition("/")[0] for name in self._sources if name.endswith("/__init__.py")
+        } - {_PACKAGE}
+        for package in packages:
+            for root in self._locations(package):
+                for file in root.rglob("*.py"):
+                    self._read(Path(*package.split("."), file.relative_to(root)), file)
+        return dict(sorted(self._sources.items()))
+
+    def _is_users(self, top: str) -> bool:
+        """Whether a top-level module is neither Python's nor an installed library's."""
+        if top in sys.stdlib_module_names:
+            return False
+        places = self._locations(top)
+        return bool(places) and not any(_is_installed(place) for place in places)
+
+    def _locations(self, name: str) -> list[Path]:
+        """A top-level module's file, or a package's folders."""
+        if name not in self._roots:
+            try:
+                spec = importlib.util.find_spec(name)
+            except (ImportError, ValueError):
+                spec = None
+            places = spec and (spec.submodule_search_locations or [spec.origin])
+            self._roots[name] = [
+                Path(place) for place in places or [] if place and Path(place).exists()
+            ]
+        return self._roots[name]
+
+    def _module(self, name: str) -> _Module | None:
+        if name not in self._modules:
+            file = self._file(name)
+            self._modules[name] = None if file is None else self._parse(name, file)
+        return self._modules[name]
+
+    def _file(self, name: str) -> Path | None:
+        parts = name.split(".")
+        depth = 2 if parts[0] == _PACKAGE else 1  # the folders of `retentia` may lie apart
+        for root in self._locations(".".join(parts[:depth])):
+            stem = root.joinpath(*parts[depth:])
+            for file in (stem / "__init__.py", stem.with_suffix(".py")):
+                if file.is_file():
+                    return file
+        return None
+
+    def _read(self, name: Path, file: Path) -> bytes:
+        if name.as_posix() not in self._sources:
+            self._sources[name.as_posix()] = file.read_bytes()
+        return self._sources[name.as_posix()]
+
+    def _parse(self, name: str, file: Path) -> _Module:
+        is_package = file.name == "__init__.py"
+        stem = Path(*name.split("."))
+        source = self._read(stem / file.name if is_package else stem.with_suffix(".py"), file)
+        try:
+            tree = ast.parse(source, str(file))
+        except SyntaxError as error:
+            raise UsageError(f"{file}:{error.lineno}: {error.msg}.") from None
+        package = name if is_package else name.rpartition(".")[0]
+        return _Module(digest_value(_shape(tree)), frozenset(_imports(ast.walk(tree), package)))
+
+
+def _is_installed(place: Path) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(place.parts) or place.is_relative_to(
+        sysconfig.get_path("stdlib")
+    )
+
+
+def _imports(nodes: Iterable[ast.AST], package: str) -> Iterator[str]:
+    for node in nodes:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            try:
+                module = importlib.util.resolve_name(
+                    "." * node.level + (node.module or ""), package
+                )
+            except ImportError:
+                continue  # it fails in the same way if it is ever run
+            yield module
+            yield from (f"{module}.{alias.name}" for alias in node.names if alias.name != "*")
+
+
+def _shape(node: object) -> object:
+    """A syntax tree without docstrings. Empty fields go too, since new Pythons add such."""
+    if isinstance(node, list):
+        return [_shape(item) for item in node if not _is_docstring(item)]
+    if isinstance(node, ast.Constant):
+        return repr(node.value)
+    if not isinstance(node, ast.AST):
+        return node
+    fields = {name: _shape(value) for name, value in ast.iter_fields(node)}
+    return [type(node).__name__, {k: v for k, v in fields.items() if v is not None and v != []}]
+
+
+def _is_docstring(node: object) -> bool:
+    return (
+        isinstance(node, ast.Expr)
+        and isinstance(node.value, ast.Constant)
+        and isinstance(node.value.value, str)
+    )

@@ -1,0 +1,49 @@
+"""Outputs of earlier runs, as `from:` and `--reuse` name them."""
+
+from functools import cache
+
+from retentia.orchestration.errors import UsageError, suggest
+from retentia.orchestration.store.manifest import Manifest
+from retentia.orchestration.store.state import RunState, StageState
+from retentia.orchestration.workspace import Workspace
+
+
+class EarlierRuns:
+    def __init__(self, workspace: Workspace) -> None:
+        self._outputs = workspace.outputs
+        # Cached, so that `last` means one run for as long as a plan grows.
+        self.state = cache(lambda run: workspace.runs.state(workspace.runs.find(run)))
+
+    def output(self, stage: StageState) -> Manifest | None:
+        if not stage.succeeded or stage.now.attempt is None:
+            return None
+        manifest = self._outputs.manifest(stage.now.attempt)
+        return manifest if manifest and self._outputs.is_whole(manifest) else None
+
+    def stored(self, reference: str) -> tuple[StageState, Manifest]:
+        """What `RUN/STAGE` or `RUN/TRIAL/STAGE` names."""
+        run, *rest = reference.split("/")
+        if not (len(rest) == 1 or (len(rest) == 2 and rest[0].isdecimal())):
+            raise UsageError(f"'from' must be RUN/STAGE or RUN/TRIAL/STAGE; found '{reference}'.")
+        state: RunState = self.state(run)
+        stages = select_stages(state, rest[-1], int(rest[0]) if len(rest) == 2 else None)
+        if len({stage.planned.key for stage in stages}) > 1:
+            raise UsageError(f"'{rest[-1]}' differs between trials. Write {run}/TRIAL/{rest[-1]}.")
+        manifest = self.output(stages[0])
+        if manifest is None:
+            cause = "is no longer whole" if stages[0].succeeded else "was never published"
+            raise UsageError(f"the output of '{rest[-1]}' in run {state.info.run_id} {cause}.")
+        return stages[0], manifest
+
+
+def select_stages(state: RunState, name: str | None, trial: int | None) -> list[StageState]:
+    """The stages of a run that a user means. None stands for all."""
+    run_id = state.info.run_id
+    if trial is not None and trial not in state.trials:
+        raise UsageError(f"Run {run_id} has no trial {trial}. {suggest('', state.trials)}")
+    stages = [stage for stage in state.stages() if trial in (None, stage.now.trial)]
+    named = [stage for stage in stages if name in (None, stage.planned.name)]
+    if name is not None and not named:
+        known = dict.fromkeys(stage.planned.name for stage in stages)
+        raise UsageError(f"Run {run_id} has no stage '{name}'. {suggest(name, known)}")
+    return named

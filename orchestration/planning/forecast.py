@@ -1,0 +1,57 @@
+"""What a run would find in the store, and the checks that are worth making only for the rest."""
+
+import inspect
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from retentia.orchestration.planning.steps import Step, Trial
+from retentia.orchestration.store.manifest import Manifest
+from retentia.orchestration.store.outputs import Outputs
+
+
+@dataclass
+class Forecast:
+    outputs: Outputs
+    cached: dict[str, Manifest] = field(default_factory=dict)  # by the step's identity
+    to_run: dict[str, tuple[Trial, Step]] = field(default_factory=dict)
+
+    def add(self, trials: Iterable[Trial]) -> None:
+        """Look up each new step, and let those that must run check their options."""
+        for trial in trials:
+            forced = {step.identity for step in trial.steps.values() if step.rerun}
+            for step in trial.steps.values():
+                if step.identity in self.cached or step.identity in self.to_run:
+                    continue
+                if step.identity not in forced and (manifest := self._find(step)):
+                    self.cached[step.identity] = manifest
+                else:
+                    _run_check(trial, step)
+                    self.to_run[step.identity] = (trial, step)
+
+    def unavailable_models(self) -> Iterator[str]:
+        for _, step in self.to_run.values():
+            yield from step.options.unavailable
+
+    def _find(self, step: Step) -> Manifest | None:
+        if step.pinned:
+            return step.pinned
+        sources = [source.identity for source in step.inputs()]
+        if not all(source in self.cached for source in sources):
+            return None
+        return self.outputs.find(step.key, [self.cached[source].digest for source in sources])
+
+
+def _run_check(trial: Trial, step: Step) -> None:
+    check = step.signature.declaration.check if step.signature else None
+    if check is None or step.options.unavailable:
+        return
+    parameters = inspect.signature(check).parameters
+    takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    values = step.options.values
+    try:
+        check(**{name: value for name, value in values.items() if takes_all or name in parameters})
+    except Exception as error:
+        expected = isinstance(error, ValueError | OSError)
+        problem = str(error) if expected else f"its check failed: {type(error).__name__}: {error}"
+        place = ("stages", step.name)
+        raise trial.spec.document.key_error(place, f"stage '{step.name}': {problem}") from None

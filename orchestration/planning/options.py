@@ -1,0 +1,147 @@
+"""From what a spec writes under `with` to what the stage receives and what enters its key."""
+
+import inspect
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import PydanticSerializationError, to_jsonable_python
+
+from retentia.orchestration.errors import suggest
+from retentia.orchestration.planning.code import CodeIndex
+from retentia.orchestration.planning.files import FileIndex, InputFile
+from retentia.orchestration.planning.hub import HUB_NAME, HubPins, UnavailableModel
+from retentia.orchestration.spec.document import Document
+from retentia.orchestration.spec.yaml_text import KeyPath
+from retentia.orchestration.stages.declaration import ModelSource, Named
+from retentia.orchestration.stages.lookup import TARGET, search_beside
+from retentia.orchestration.stages.paths import as_json, map_paths
+from retentia.orchestration.stages.signature import REQUIRED, Signature
+
+
+@dataclass
+class Options:
+    """One stage's options, with defaults applied."""
+
+    values: dict[str, Any] = field(default_factory=dict)  # paths absolute, models pinned
+    files: dict[Path, InputFile] = field(default_factory=dict)
+    selected: list[str] = field(default_factory=list)  # the modules that `Named` options pick
+    unavailable: list[str] = field(default_factory=list)  # a message per model not to be had
+
+    def keyed(self) -> dict[str, Any]:
+        """As JSON for the key: a file is its content."""
+        return dict(as_json(self.values, self._identity))
+
+    def shown(self) -> dict[str, Any]:
+        """As JSON for people: a file is its path."""
+        return dict(as_json(self.values, _label))
+
+    def _identity(self, value: object) -> object:
+        path = value.folder if isinstance(value, ModelSource) else value
+        return {"content": self.files[path].digest} if isinstance(path, Path) else _label(value)
+
+
+def _label(value: object) -> object:
+    if isinstance(value, ModelSource):
+        return str(value.folder or f"{value.name}@{value.revision}")
+    return to_jsonable_python(value)
+
+
+@dataclass(frozen=True)
+class OptionBinder:
+    files: FileIndex
+    hub: HubPins
+    code: CodeIndex
+
+    def bind(
+        self, signature: Signature, given: Mapping[str, object], document: Document, stage: str
+    ) -> Options:
+        section = ("stages", stage, "with")
+        for name in given:
+            if name not in signature.options:
+                is_input = name in signature.inputs
+                hint = "It is an input: move it to 'needs'." if is_input else ""
+                hint = hint or suggest(name, signature.options)
+                problem = f"stage '{stage}' has no option '{name}'. {hint}"
+                raise document.key_error((*section, name), problem)
+
+        bound = Options()
+        for name, option in signature.options.items():
+            if name not in given and option.default is REQUIRED:
+                problem = f"stage '{stage}' lacks the option '{name}'. Add it under 'with'."
+                raise document.key_error(section, problem)
+            home = None if name in given else Path(inspect.getfile(signature.function)).parent
+            reader = _Reader(self, bound, document, stage, home)
+            try:
+                value = option.validate(given[name]) if name in given else _default(option)
+                bound.values[name] = map_paths(value, reader.settle, (*section, name))
+                as_json(value, _label)
+                if option.named and isinstance(value, str):
+                    bound.selected.append(self._select(option.named, value, document.folder))
+            except (ValueError, PydanticSerializationError) as error:
+                problem = f"option '{name}' of stage '{stage}' {error}"
+                raise document.value_error((*section, name), problem) from None
+        return bound
+
+    def _select(self, named: Named, choice: str, folder: Path) -> str:
+        if choice not in named.table:
+            if not TARGET.fullmatch(choice):
+                raise ValueError(f"cannot be '{choice}'. {suggest(choice, named.table)}")
+            search_beside(folder)
+        module = named.table.get(choice, choice).partition(":")[0]
+        if not self.code.exists(module):
+            raise ValueError(f"names '{module}', which is not beside the spec or importable.")
+        return module
+
+
+def _default(option: Any) -> object:
+    """The default as if it had been written out, so that `2` and `2.0` give one key."""
+    try:
+        return option.validate(option.default)
+    except ValueError:
+        return option.default
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Settles the paths and models within one option."""
+
+    binder: OptionBinder
+    bound: Options
+    document: Document
+    stage: str
+    home: Path | None  # for a default: the folder of the stage's own file
+
+    def settle(self, found: Path | ModelSource, where: KeyPath) -> Path | ModelSource:
+        start = self.home or self.document.origin(where).folder
+        if isinstance(found, Path):
+            return self._file(start, found)
+        hub = HUB_NAME.fullmatch(found.name)
+        if hub is None or (start / found.name).exists():
+            folder = self._file(start, Path(found.name))
+            if not folder.is_dir():
+                raise ValueError(f"names the file {folder}. Give the model's folder.")
+            return ModelSource(folder.name, folder=folder)
+        try:
+            commit = self.binder.hub.commit(hub["name"], found.revision or hub["revision"])
+        except UnavailableModel as error:
+            self.bound.unavailable.append(str(self.document.value_error(where, str(error))))
+            commit = None
+        return ModelSource(hub["name"], commit)
+
+    def _file(self, start: Path, written: Path) -> Path:
+        path = start / written.expanduser()
+        if not path.exists():
+            near = sorted(entry.name for entry in path.parent.glob("*"))
+            hint = suggest(path.name, near)
+            hint = hint if hint.startswith("Did") else f"A relative path starts from {start}."
+            raise ValueError(f"names {os.path.normpath(path)}, which does not exist. {hint}")
+        # The last part stays as written: a link's target may have lost its suffix.
+        path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+        try:
+            self.bound.files[path] = self.binder.files.describe(path)
+        except OSError as error:
+            raise ValueError(f"names {path}, which cannot be read: {error.strerror}.") from None
+        return path

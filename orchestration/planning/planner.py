@@ -1,0 +1,163 @@
+"""Checks a spec against its stages' signatures, and gives each stage its key."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from retentia.orchestration.digests import digest_value
+from retentia.orchestration.errors import UsageError, suggest
+from retentia.orchestration.planning.code import CodeIndex
+from retentia.orchestration.planning.earlier import EarlierRuns
+from retentia.orchestration.planning.files import FileIndex
+from retentia.orchestration.planning.hub import HubPins
+from retentia.orchestration.planning.options import OptionBinder
+from retentia.orchestration.planning.steps import Resources, Step, Trial
+from retentia.orchestration.spec.document import Document, Override
+from retentia.orchestration.spec.schema import ResourcesSection, Spec, check_spec, read_section
+from retentia.orchestration.stages.lookup import target_of
+from retentia.orchestration.stages.signature import Signature, read_signature
+from retentia.orchestration.store.state import RunState
+from retentia.orchestration.workspace import Workspace
+
+
+class Planner:
+    """Plans any number of trials against one reading of the code and the input files."""
+
+    def __init__(
+        self,
+        workspace: Workspace,
+        *,
+        rerun: Sequence[str] = (),
+        reuse: str | None = None,
+        refresh: bool = False,
+    ) -> None:
+        self.code = CodeIndex()
+        self._binder = OptionBinder(
+            FileIndex(workspace.private / "digests"),
+            HubPins(workspace.private / "hub", refresh=refresh),
+            self.code,
+        )
+        self._rerun = rerun
+        self._earlier = EarlierRuns(workspace)
+        self._reused: RunState | None = None if reuse is None else self._earlier.state(reuse)
+        stages = self._reused.stages() if self._reused else ()
+        self._reusable = {stage.planned.recipe: stage for stage in stages if stage.succeeded}
+
+    def trial(self, document: Document, overrides: Sequence[Override] = ()) -> Trial:
+        spec = check_spec(document.with_overrides(overrides))
+        for name in self._rerun:
+            if name not in spec.stages:
+                raise UsageError(
+                    f"--rerun: there is no stage '{name}'. {suggest(name, spec.stages)}"
+                )
+            if spec.stages[name].stored:
+                raise UsageError(
+                    f"--rerun: stage '{name}' is a stored output, with nothing to run."
+                )
+        steps: dict[str, Step] = {}
+        for name, stage in spec.stages.items():
+            steps[name] = (
+                self._stored(spec, name) if stage.stored else self._step(spec, name, steps)
+            )
+        return Trial(spec, {override.key: override.value for override in overrides}, steps)
+
+    def _stored(self, spec: Spec, name: str) -> Step:
+        try:
+            stage, manifest = self._earlier.stored(spec.stages[name].stored or "")
+        except UsageError as error:
+            raise spec.document.value_error(("stages", name, "from"), str(error)) from None
+        planned = stage.planned
+        return Step(
+            name, planned.uses, manifest.key, planned.recipe, manifest.attempt, pinned=manifest
+        )
+
+    def _step(self, spec: Spec, name: str, earlier: Mapping[str, Step]) -> Step:
+        stage, document = spec.stages[name], spec.document
+        uses = stage.uses or ""
+        try:
+            signature = read_signature(target_of(uses, document.folder))
+        except UsageError as error:
+            raise document.value_error(("stages", name, "uses"), str(error)) from None
+        needs = _connect(signature, spec, name, earlier)
+        options = self._binder.bind(signature, stage.options, document, name)
+        modules = {signature.target.partition(":")[0], signature.function.__module__}
+        code = self.code.closure(*sorted(modules | set(options.selected)))
+
+        keys = {input_: [step.key for step in steps] for input_, steps in needs.items()}
+        recipe = digest_value([signature.target, options.keyed(), keys])
+        key = digest_value([recipe, code])
+        upstream = {input_: [step.identity for step in steps] for input_, steps in needs.items()}
+        step = Step(
+            name,
+            uses,
+            key,
+            recipe,
+            identity=digest_value([key, upstream]),
+            signature=signature,
+            options=options,
+            code=code,
+            needs=needs,
+            resources=_resources(signature, spec, name),
+            retries=stage.retries,
+            rerun=name in self._rerun,
+        )
+        return step if step.rerun else self._reuse(step)
+
+    def _reuse(self, step: Step) -> Step:
+        """Take the reused run's output under its old key, so that no key claims newer code."""
+        before = self._reusable.get(step.recipe)
+        if self._reused is None or before is None:
+            return step
+        if any(source.pinned is None for source in step.inputs()):
+            return step  # an input may come out differently
+        manifest = self._earlier.output(before)
+        digests = [source.pinned.digest for source in step.inputs() if source.pinned]
+        if manifest is None or manifest.inputs != digests:
+            return step
+        return replace(
+            step,
+            key=manifest.key,
+            identity=manifest.attempt,
+            pinned=manifest,
+            reused_from=self._reused.info.run_id if manifest.key != step.key else None,
+        )
+
+
+def _connect(
+    signature: Signature, spec: Spec, name: str, earlier: Mapping[str, Step]
+) -> dict[str, list[Step]]:
+    section = ("stages", name, "needs")
+    given = spec.stages[name].needs
+    needs = {}
+    for input_, sources in given.items():
+        if input_ not in signature.inputs:
+            is_option = input_ in signature.options
+            hint = "It is an option: move it to 'with'." if is_option else ""
+            problem = f"stage '{name}' has no input '{input_}'. "
+            problem += hint or suggest(input_, signature.inputs)
+            raise spec.document.key_error((*section, input_), problem)
+        if isinstance(sources, list) and not signature.inputs[input_].many:
+            problem = f"input '{input_}' of stage '{name}' takes one stage, not a list."
+            raise spec.document.key_error((*section, input_), problem)
+        names = [sources] if isinstance(sources, str) else sources
+        needs[input_] = [earlier[source] for source in names]
+    for input_, declared in signature.inputs.items():
+        if declared.required and input_ not in given:
+            problem = (
+                f"stage '{name}' lacks the input '{input_}'. Add '{input_}: STAGE' to 'needs'."
+            )
+            raise spec.document.key_error(section, problem)
+    return needs
+
+
+def _resources(signature: Signature, spec: Spec, name: str) -> Resources:
+    path = ("stages", name, "resources")
+    asked = read_section(ResourcesSection, spec.stages[name].resources, spec.document, path)
+    declared = signature.declaration
+    resources = Resources(
+        declared.cpu if asked.cpu is None else asked.cpu,
+        declared.gpu if asked.gpu is None else asked.gpu,
+    )
+    if resources.gpu != "auto" and resources.gpu > 1 and resources.gpu % 1:
+        problem = f"'gpu' of stage '{name}' must be whole above one; found {resources.gpu}."
+        raise spec.document.value_error((*path, "gpu"), problem)
+    return resources

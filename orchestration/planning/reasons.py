@@ -1,0 +1,82 @@
+"""Says why a step will run, by comparing it with what the same spec computed before."""
+
+import json
+from collections.abc import Iterator, Mapping
+from itertools import islice
+
+from retentia.orchestration.environment import library_versions
+from retentia.orchestration.planning.forecast import Forecast
+from retentia.orchestration.planning.steps import Step
+from retentia.orchestration.store.manifest import Manifest, Provenance
+from retentia.orchestration.workspace import Workspace
+
+_RUNS_CONSULTED = 5
+_MOST_NAMED = 3
+
+
+class Reasons:
+    def __init__(self, workspace: Workspace, forecast: Forecast, spec_name: str) -> None:
+        self._outputs = workspace.outputs
+        self._forecast = forecast
+        self._attempts: dict[str, str] = {}  # stage name -> its latest output
+        alike = (info for info in workspace.runs.newest_first() if info.name == spec_name)
+        for info in islice(alike, _RUNS_CONSULTED):
+            for stage in workspace.runs.state(info).stages():
+                if stage.succeeded and stage.now.attempt:
+                    self._attempts.setdefault(stage.planned.name, stage.now.attempt)
+
+    def explain(self, step: Step) -> str:
+        if manifest := self._forecast.cached.get(step.identity):
+            return "; ".join(_remarks(step, manifest))
+        if step.rerun:
+            return "--rerun"
+        if next(self._outputs.generations(step.key), None):
+            return self._despite_its_key(step)
+        attempt = self._attempts.get(step.name)
+        before = self._outputs.manifest(attempt) if attempt else None
+        if before is None or before.provenance is None:
+            return "not computed before"
+        return "; ".join(_changes(step, before.provenance)) or "its output was removed"
+
+    def _despite_its_key(self, step: Step) -> str:
+        cached = self._forecast.cached
+        if waiting := [source.name for source in step.inputs() if source.identity not in cached]:
+            return f"only if the output of {_few(waiting)} changes"
+        digests = [cached[source.identity].digest for source in step.inputs()]
+        if any(manifest.inputs == digests for _, manifest in self._outputs.generations(step.key)):
+            return "its stored files were changed or removed"
+        return "an input was computed again, with another result"
+
+
+def _remarks(step: Step, manifest: Manifest) -> Iterator[str]:
+    if step.reused_from:
+        yield f"reused from {step.reused_from}, although the code differs"
+    if manifest.provenance:
+        now = library_versions()
+        for library, version in manifest.provenance.versions.items():
+            if now.get(library, version) != version:
+                yield f"computed with {library} {version} (now {now[library]})"
+
+
+def _changes(step: Step, before: Provenance) -> Iterator[str]:
+    if step.signature and step.signature.target != before.target:
+        yield f"it used {before.target}"
+        return
+    options = step.options.keyed()
+    for name in _differing(options, before.options):
+        old, new = json.dumps(before.options.get(name)), json.dumps(options.get(name))
+        yield f"the content of {name} changed" if '"content"' in new else f"{name}: {old} -> {new}"
+    if modules := _differing(step.code, before.code):
+        yield f"code changed in {_few(modules)}"
+    if inputs := _differing(step.input_keys(), before.needs):
+        sources = [source.name for name in inputs for source in step.needs.get(name, [])]
+        yield f"follows {_few(sources)}" if sources else f"no longer needs {_few(inputs)}"
+
+
+def _differing(new: Mapping[str, object], old: Mapping[str, object]) -> list[str]:
+    return [name for name in {**new, **old} if new.get(name) != old.get(name)]
+
+
+def _few(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

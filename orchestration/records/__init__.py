@@ -1,0 +1,1 @@
+"""DuckDB and MLflow, both kept as replays of the store's events."""

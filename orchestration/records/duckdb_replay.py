@@ -1,0 +1,135 @@
+"""Writes a run's events into DuckDB. Writing them twice changes nothing."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from retentia.orchestration.records import database
+from retentia.orchestration.records.database import Connection, insert, literal
+from retentia.orchestration.records.results_view import recreate_results, typed_text
+from retentia.orchestration.store.events import (
+    Event,
+    Logged,
+    Published,
+    StageChanged,
+    TrialFinished,
+    TrialPlanned,
+)
+from retentia.orchestration.store.state import RunState, StageState
+from retentia.orchestration.workspace import Workspace
+
+Row = dict[str, object]
+_PATIENCE_SECONDS = 2.0
+
+
+class DuckDBReplay:
+    name = "DuckDB"
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._columns: set[tuple[str, str]] = set()  # (stage, metric) that `results` has
+
+    def open(self) -> None:
+        pass
+
+    def write(self, state: RunState, events: Sequence[Event]) -> None:
+        planned = [event for event in events if isinstance(event, TrialPlanned)]
+        trials = {e.trial for e in events if isinstance(e, TrialPlanned | TrialFinished)}
+        names = [(event.trial, stage.name) for event in planned for stage in event.stages]
+        names += [(event.trial, event.stage) for event in events if isinstance(event, StageChanged)]
+        stages = [state.trials[trial].stages[name] for trial, name in dict.fromkeys(names)]
+        attempts = dict.fromkeys(e.attempt for e in events if isinstance(e, Logged | Published))
+        columns = {
+            (stage.planned.name, metric)
+            for stage in state.stages()
+            for metric in state.attempt_of(stage).findings.metrics
+        }
+        in_trial = ("run_id", "trial")
+
+        with database.writing(self._workspace.database, _PATIENCE_SECONDS) as connection:
+            insert(connection, "runs", [_run_row(state)], ["run_id"])
+            insert(connection, "trials", (_trial_row(state, n) for n in sorted(trials)), in_trial)
+            insert(connection, "swept", _swept_rows(state, planned), in_trial)
+            insert(connection, "params", _param_rows(state, planned), in_trial)
+            rows = (_stage_row(state, stage) for stage in stages)
+            insert(connection, "stages", rows, (*in_trial, "stage"))
+            self._write_batches(connection, list(attempts), events)
+            finals = (
+                {"attempt": attempt, "name": name, "value": value}
+                for attempt in attempts
+                for name, value in state.attempts[attempt].findings.metrics.items()
+            )
+            insert(connection, "finals", finals, ["attempt"])
+            if planned or not columns <= self._columns:
+                recreate_results(connection)
+        self._columns |= columns
+
+    def _write_batches(
+        self, connection: Connection, attempts: Sequence[str], events: Sequence[Event]
+    ) -> None:
+        if not attempts:
+            return
+        listed = ", ".join(map(literal, attempts))
+        counts = f"SELECT attempt, count(*) FROM internal.batches WHERE attempt IN ({listed})"
+        stored = dict(connection.execute(f"{counts} GROUP BY attempt").fetchall())
+        new: list[Logged] = []
+        for event in events:
+            if isinstance(event, Logged):
+                batches = [event]
+            elif isinstance(event, Published) and stored.get(event.attempt, 0) < event.batches:
+                batches = self._workspace.outputs.records(event.attempt)  # another run made it
+            else:
+                continue
+            for batch in batches:
+                if batch.number == stored.get(batch.attempt, 0):
+                    stored[batch.attempt] = batch.number + 1
+                    new.append(batch)
+        insert(connection, "batches", ({"attempt": b.attempt, "number": b.number} for b in new))
+        points = (
+            {"attempt": batch.attempt, "name": name, "step": step, "value": value, "time": time}
+            for batch in new
+            for name, step, value, time in batch.points
+        )
+        insert(connection, "points", points)
+        samples = ({"attempt": b.attempt, "data": data} for b in new for data in b.samples)
+        insert(connection, "samples", samples)
+
+
+def _run_row(state: RunState) -> Row:
+    known = state.info.model_dump(include={"run_id", "name", "started_at", "spec", "git_commit"})
+    return known | {"status": state.status, "finished_at": state.finished_at}
+
+
+def _trial_row(state: RunState, number: int) -> Row:
+    trial = state.trials[number]
+    overrides = json.dumps(trial.planned.overrides, ensure_ascii=False)
+    return {
+        "run_id": state.info.run_id,
+        "trial": number,
+        "status": trial.status,
+        "overrides": overrides,
+    }
+
+
+def _swept_rows(state: RunState, trials: Sequence[TrialPlanned]) -> Iterator[Row]:
+    for trial in trials:
+        for name, value in trial.swept.items():
+            text, kind = typed_text(value)
+            place = {"run_id": state.info.run_id, "trial": trial.trial}
+            yield place | {"name": name, "value": text, "type": kind}
+
+
+def _param_rows(state: RunState, trials: Sequence[TrialPlanned]) -> Iterator[Row]:
+    for trial in trials:
+        for stage in trial.stages:
+            place = {"run_id": state.info.run_id, "trial": trial.trial, "stage": stage.name}
+            for name, value in stage.params.items():
+                yield place | {"name": name, "value": typed_text(value)[0]}
+
+
+def _stage_row(state: RunState, stage: StageState) -> Row:
+    published = state.attempt_of(stage).published
+    return (
+        {"run_id": state.info.run_id, "output": published and published.output}
+        | stage.planned.model_dump(include={"uses", "key", "reused_from"})
+        | stage.now.model_dump(exclude={"kind", "time"})
+    )

@@ -1,0 +1,165 @@
+"""Writes a run's events into MLflow: a run per trial, and under it one per executed attempt.
+
+Tags say how far each MLflow run has been written, so a replay can stop anywhere and be repeated.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from retentia.orchestration.records import database
+from retentia.orchestration.records.tracking import Tracking
+from retentia.orchestration.store.events import Event, Logged, StageChanged
+from retentia.orchestration.store.state import RunState, TrialState
+from retentia.orchestration.workspace import Workspace
+
+_STATUS = {"done": "FINISHED", "failed": "FAILED", "pending": "FAILED"}  # pending: to be retried
+_PATIENCE_SECONDS = 2.0
+
+
+@dataclass
+class _Tracked:
+    """An MLflow run, and how much of it is written."""
+
+    id: str
+    batches: int = -1  # -1 until its params are there
+    closed: bool = False
+
+
+class MLflowReplay:
+    name = "MLflow"
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._known: dict[str, dict[str, _Tracked]] = {}  # run -> trial or attempt -> MLflow run
+
+    @cached_property
+    def _tracking(self) -> Tracking:
+        return Tracking(self._workspace)
+
+    def open(self) -> None:
+        _ = self._tracking
+
+    def write(self, state: RunState, events: Sequence[Event]) -> None:
+        try:
+            self._write(state, events)
+        except BaseException:
+            self._known.clear()  # the last request may have arrived or not
+            raise
+
+    def _write(self, state: RunState, events: Sequence[Event]) -> None:
+        known = self._tracked(state.info.run_id)
+        for trial in state.trials.values():
+            self._open_trial(state, trial)
+
+        batches: dict[str, list[Logged]] = defaultdict(list)
+        first: dict[str, StageChanged] = {}
+        last: dict[str, StageChanged] = {}
+        for event in events:
+            if isinstance(event, Logged):
+                batches[event.attempt].append(event)
+            elif isinstance(event, StageChanged) and event.attempt and event.attempts:
+                first.setdefault(event.attempt, event)
+                last[event.attempt] = event
+        for attempt in {**first, **batches}:
+            if attempt not in known:
+                self._create_child(state, attempt, first[attempt])
+            self._fill_child(state, known[attempt], batches[attempt], last.get(attempt))
+
+        for trial in state.trials.values():
+            if trial.status != "running":
+                self._close_trial(state, trial)
+        if first:
+            rows = [{"attempt": attempt, "mlflow_run_id": known[attempt].id} for attempt in first]
+            with database.writing(self._workspace.database, _PATIENCE_SECONDS) as connection:
+                database.insert(connection, "tracked", rows, ["attempt"])
+
+    def _tracked(self, run_id: str) -> dict[str, _Tracked]:
+        if run_id not in self._known:
+            info = self._workspace.runs.info(run_id)
+            self._known[run_id] = {
+                run.data.tags.get("retentia.attempt") or run.data.tags["retentia.trial"]: _Tracked(
+                    run.info.run_id,
+                    int(run.data.tags.get("retentia.batches", -1)),
+                    run.info.status != "RUNNING" or run.info.lifecycle_stage != "active",
+                )
+                for run in (self._tracking.runs_of(info.name, run_id) if info else ())
+            }
+        return self._known[run_id]
+
+    def _create(self, state: RunState, name: str, time: float, tags: dict[str, str]) -> _Tracked:
+        tags = {"retentia.run_id": state.info.run_id, **tags}
+        experiment = self._tracking.experiment(state.info.name)
+        run = self._tracking.client.create_run(experiment, int(time * 1000), tags, name)
+        return _Tracked(run.info.run_id)
+
+    def _open_trial(self, state: RunState, trial: TrialState) -> None:
+        info, planned = state.info, trial.planned
+        known, label = self._tracked(info.run_id), str(planned.trial)
+        if label not in known:
+            tags = {"retentia.trial": label, "mlflow.source.name": info.source}
+            tags |= {"mlflow.source.git.commit": info.git_commit} if info.git_commit else {}
+            name = " ".join(f"{key}={value}" for key, value in planned.swept.items())
+            name = f"{info.name} {name or info.run_id}"[:250]
+            known[label] = self._create(state, name, planned.time, tags)
+        run = known[label]
+        if run.batches < 0 and not run.closed:
+            self._tracking.client.log_text(run.id, planned.spec, "spec.yaml")
+            self._tracking.log(run.id, params=planned.overrides, tags={"retentia.batches": 0})
+            run.batches = 0
+
+    def _close_trial(self, state: RunState, trial: TrialState) -> None:
+        run = self._tracked(state.info.run_id)[str(trial.planned.trial)]
+        if run.closed:
+            return
+        ended = max(stage.now.time for stage in trial.stages.values())
+        finals = state.final_metrics(trial.planned.trial)
+        tags: dict[str, object] = {}
+        for name, stage in trial.stages.items():
+            made = state.attempt_of(stage).published
+            if stage.now.status == "cached" and made:
+                origin = self._tracked(made.run_id).get(made.attempt)
+                tags[f"retentia.cached.{name}"] = origin.id if origin else made.run_id
+            if stage.planned.reused_from:
+                tags[f"retentia.reused.{name}"] = stage.planned.reused_from
+        points = [(name, None, value, ended) for name, value in finals.items()]
+        self._tracking.log(run.id, points=points, tags=tags)
+        self._close(run, trial.status, ended)
+
+    def _create_child(self, state: RunState, attempt: str, change: StageChanged) -> None:
+        known = self._tracked(state.info.run_id)
+        planned = state.trials[change.trial].stages[change.stage].planned
+        tags = {
+            "mlflow.parentRunId": known[str(change.trial)].id,
+            "retentia.attempt": attempt,
+            "retentia.uses": planned.uses,
+            "retentia.key": planned.key,
+        }
+        known[attempt] = self._create(state, change.stage, change.time, tags)
+
+    def _fill_child(
+        self, state: RunState, run: _Tracked, batches: list[Logged], change: StageChanged | None
+    ) -> None:
+        if run.closed:
+            return
+        params = None
+        if run.batches < 0 and change:
+            params = state.trials[change.trial].stages[change.stage].planned.params
+        new = [batch for batch in batches if batch.number >= run.batches]
+        points = [point for batch in new for point in batch.points]
+        ended = change is not None and change.status != "running"
+        if points or params:
+            run.batches = new[-1].number + 1 if new else 0
+            tags = {} if ended else {"retentia.batches": run.batches}
+            self._tracking.log(run.id, points=points, params=params, tags=tags)
+        if change and ended:
+            if change.error:
+                self._tracking.log(run.id, tags={"retentia.error": change.error})
+            self._close(run, change.status, change.time)
+
+    def _close(self, run: _Tracked, status: str, time: float) -> None:
+        self._tracking.client.set_terminated(
+            run.id, _STATUS.get(status, "KILLED"), int(time * 1000)
+        )
+        run.closed = True

@@ -1,0 +1,86 @@
+"""Finds a stage's function from what a spec writes after `uses`."""
+
+import importlib
+import re
+import sys
+import traceback
+from collections.abc import Callable
+from functools import cache
+from importlib import resources
+from pathlib import Path
+from types import ModuleType
+
+from retentia.orchestration.errors import UsageError, suggest
+from retentia.orchestration.stages.declaration import ATTRIBUTE
+
+_BUILT_IN = "retentia.pipelines"
+TARGET = re.compile(r"\w+(\.\w+)*:\w+")  # module:name
+
+
+@cache
+def built_in_stages() -> dict[str, str]:
+    """Each built-in stage's name and its `module:function`, found without importing it."""
+    root = Path(str(resources.files(_BUILT_IN)))
+    files = [file for file in sorted(root.glob("*/*.py")) if not file.name.startswith("_")]
+    names = [f"{file.parent.name}.{file.stem}" for file in files]
+    return {name: f"{_BUILT_IN}.{name}:{name.partition('.')[2]}" for name in names}
+
+
+def search_beside(folder: Path) -> None:
+    """Let modules in `folder` be imported, ahead of any others of their names."""
+    if sys.path[:1] != [str(folder)]:
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+        importlib.invalidate_caches()
+
+
+def target_of(uses: str, folder: Path) -> str:
+    """The `module:function` that `uses` names, in a spec that lies in `folder`."""
+    if uses in built_in_stages():
+        return built_in_stages()[uses]
+    if not TARGET.fullmatch(uses) or uses.partition(":")[0].endswith(".py"):
+        raise UsageError(
+            f"unknown stage '{uses}'. {suggest(uses, built_in_stages())} "
+            "A stage of your own is written module:function, without '.py'."
+        )
+    search_beside(folder)
+    return uses
+
+
+def load_function(target: str) -> Callable[..., None]:
+    module_name, _, name = target.partition(":")
+    module = _import(module_name)
+    function = getattr(module, name, None)
+    if function is None:
+        stages = [key for key, value in vars(module).items() if _is_stage(value)]
+        raise UsageError(f"{module.__file__} has no stage '{name}'. {suggest(name, stages)}")
+    if not _is_stage(function):
+        raise UsageError(f"{target} is not a stage. Put @stage above the function.")
+    return function  # type: ignore[no-any-return]
+
+
+def _is_stage(value: object) -> bool:
+    return callable(value) and ATTRIBUTE in getattr(value, "__dict__", {})
+
+
+def _import(name: str) -> ModuleType:
+    # Bytecode is trusted by size and second of change, which a quick edit can leave as they were.
+    before, sys.dont_write_bytecode = sys.dont_write_bytecode, not name.startswith(_BUILT_IN)
+    try:
+        return importlib.import_module(name)
+    except SyntaxError as error:
+        raise UsageError(f"{error.filename}:{error.lineno}: {error.msg}.") from None
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ModuleNotFoundError) and f"{name}.".startswith(f"{error.name}."):
+            beside = [file.stem for file in sorted(Path(sys.path[0]).glob("*.py"))]
+            hint = f" {suggest(name, beside)}" if beside else ""
+            raise UsageError(
+                f"there is no module '{name}' beside the spec or on the import path.{hint}"
+            ) from None
+        frames = traceback.extract_tb(error.__traceback__)
+        frame = next((frame for frame in frames if frame.name == "<module>"), frames[-1])
+        raise UsageError(
+            f"importing '{name}' failed at {frame.filename}:{frame.lineno}: "
+            f"{type(error).__name__}: {error}"
+        ) from None
+    finally:
+        sys.dont_write_bytecode = before

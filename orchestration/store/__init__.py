@@ -1,0 +1,1 @@
+"""The source of truth: outputs, their manifests, and the events of every run."""

@@ -1,0 +1,112 @@
+"""Everything that happens in a run. DuckDB, MLflow and `status` are all made from these."""
+
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, TypeAdapter
+
+from retentia.orchestration.store.manifest import Findings, Stored
+
+StageStatus = Literal["pending", "running", "done", "cached", "failed", "skipped", "cancelled"]
+RunStatus = Literal["running", "done", "failed", "cancelled", "interrupted"]
+Point = tuple[str, int | None, float, float]  # name, step, value, time
+
+
+class RunInfo(Stored):
+    """What is known when a run starts."""
+
+    run_id: str
+    name: str
+    spec: str  # resolved, as YAML
+    source: str  # the spec's file
+    git_commit: str | None
+    started_at: float
+
+
+class PlannedStage(Stored):
+    name: str
+    uses: str
+    key: str
+    recipe: str  # the key without the code, which `--reuse` matches
+    params: dict[str, Any]
+    reused_from: str | None = None  # the run whose output stands in
+
+
+class TrialPlanned(Stored):
+    kind: Literal["trial_planned"] = "trial_planned"
+    time: float
+    trial: int
+    overrides: dict[str, Any]
+    swept: dict[str, Any] = {}
+    spec: str
+    stages: list[PlannedStage]
+
+
+class StageChanged(Stored):
+    """The whole new state of a stage in a trial."""
+
+    kind: Literal["stage_changed"] = "stage_changed"
+    time: float
+    trial: int
+    stage: str
+    status: StageStatus
+    attempt: str | None = None  # whose records it shows
+    attempts: int = 0
+    seconds: float | None = None
+    node: str | None = None
+    error: str | None = None
+
+
+class Progress(Stored):
+    done: int
+    total: int
+    unit: str
+    rate: float | None  # per second
+
+
+class Logged(Stored):
+    """One of the numbered batches that an attempt sends while it runs."""
+
+    kind: Literal["logged"] = "logged"
+    attempt: str
+    number: int
+    points: list[Point] = []
+    samples: list[str] = []  # each a JSON object
+    text: str = ""  # what it printed
+    progress: Progress | None = None
+
+
+class Published(Stored):
+    """An output that this run made, or found."""
+
+    kind: Literal["published"] = "published"
+    attempt: str
+    run_id: str  # the run that made it
+    output: str
+    batches: int
+    findings: Findings
+
+
+class TrialFinished(Stored):
+    kind: Literal["trial_finished"] = "trial_finished"
+    time: float
+    trial: int
+    status: RunStatus
+
+
+class RunFinished(Stored):
+    kind: Literal["run_finished"] = "run_finished"
+    time: float
+    status: RunStatus
+
+
+Event = TrialPlanned | StageChanged | Logged | Published | TrialFinished | RunFinished
+
+
+@cache
+def _adapter() -> TypeAdapter[Event]:
+    return TypeAdapter(Annotated[Event, Field(discriminator="kind")])
+
+
+def decode_events(data: bytes) -> list[Event]:
+    return [_adapter().validate_json(line) for line in data.splitlines()]

@@ -1,0 +1,44 @@
+"""Where a user's results live."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from retentia.orchestration.errors import UsageError
+from retentia.orchestration.store.outputs import Outputs
+from retentia.orchestration.store.runs import Runs
+from retentia.orchestration.store.storage import Storage
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A folder with `results.duckdb`, `mlflow.db` and `.retentia/`, each made when first needed."""
+
+    root: Path
+
+    @classmethod
+    def at(cls, folder: Path) -> "Workspace":
+        root = folder.expanduser().resolve()
+        if root.exists() and not root.is_dir():
+            raise UsageError(f"The workspace {folder} is a file. Give --workspace a folder.")
+        return cls(root)
+
+    @property
+    def private(self) -> Path:
+        return self.root / ".retentia"
+
+    @property
+    def database(self) -> Path:
+        return self.root / "results.duckdb"
+
+    @cached_property
+    def storage(self) -> Storage:
+        return Storage(self.private / "store")
+
+    @cached_property
+    def outputs(self) -> Outputs:
+        return Outputs(self.storage)
+
+    @cached_property
+    def runs(self) -> Runs:
+        return Runs(self.storage)
