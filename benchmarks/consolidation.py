@@ -37,6 +37,7 @@ SMOLLM2_135M = LlamaConfig(
     num_attention_heads=9,
     num_key_value_heads=3,
     tie_word_embeddings=True,
+    initializer_range=1 / 24,
 )
 
 
@@ -186,6 +187,7 @@ def main() -> None:
 
     torch.manual_seed(0)
     model = LlamaForCausalLM(SMOLLM2_135M).to(device, dtype).eval()
+    model.model.norm.weight.data.fill_(4)  # makes predictions peaked, as a trained model's are
     lessons = invent_lessons(arguments.facts, SMOLLM2_135M.vocab_size)
     settings = ConsolidationSettings(
         write="synaptic",

@@ -11,6 +11,7 @@ from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
 from retentia.components.cortex.packing import Pack, pack_sequences
+from retentia.components.cortex.tree_attention import split_blocks, using_tree_attention
 from retentia.components.cortex.writes.interface import Write
 from retentia.components.models.layout import GatedFFN, find_layout, unsupported_architecture
 
@@ -45,10 +46,9 @@ class PackedDecoder:
         stream = embeddings if hidden is None else hidden[None]  # [1, T, d]
         yield stream[0]
         for index in range(start, self.depth):
-            layer = self.layout.layers[index]
             write = (writes or {}).get(index)
             wanted = rows if index == self.depth - 1 else None
-            run = partial(_run_layer, layer, arguments[index], write, wanted)
+            run = partial(self._run_layer, index, arguments[index], write, wanted)
             stream = checkpoint(run, stream, use_reentrant=False) if recompute else run(stream)
             yield stream[0]
 
@@ -67,7 +67,13 @@ class PackedDecoder:
         """Refuse a model that looks like Llama, but whose own forward pass gives other logits."""
         sequences = [[5, 6, 7, 8], [5, 6, 9, 10]]
         (pack,) = pack_sequences(sequences, limit=8)
-        *_, last = self.states(pack)
+        family = self.model.config.model_type
+        try:
+            *_, last = self.states(pack)
+        except (TypeError, AttributeError) as error:
+            raise unsupported_architecture(
+                family, "its layers are not called as Llama's are"
+            ) from error
         packed = self.logits(last[pack.nodes[1]])
         tokens = torch.tensor(sequences[1:], device=self.device)
         plain = self.model(input_ids=tokens, use_cache=False).logits[0].float()
@@ -76,7 +82,24 @@ class PackedDecoder:
         tolerance = 1e-3 if last.dtype == torch.float32 else 0.15
         if not (packed - plain).norm() <= tolerance * plain.norm():
             reason = "it gives other logits when examples are packed into one sequence"
-            raise unsupported_architecture(self.model.config.model_type, reason)
+            raise unsupported_architecture(family, reason)
+
+    def _run_layer(
+        self,
+        index: int,
+        arguments: dict[str, Any],
+        write: Write | None,
+        rows: Tensor | None,
+        stream: Tensor,
+    ) -> Tensor:
+        layer: Any = self.layout.layers[index]
+        ffn = layer.mlp
+        layer.mlp = _WrittenFFN(ffn, write, rows)
+        try:
+            with using_tree_attention(self.model.config):
+                return layer(stream, **arguments)
+        finally:
+            layer.mlp = ffn
 
     def _layer_inputs(self, pack: Pack) -> tuple[Tensor, list[dict[str, Any]]]:
         """The embeddings, and the keyword arguments of each layer.
@@ -84,28 +107,22 @@ class PackedDecoder:
         Families differ in how they scale embeddings and rotate positions. So the model's own
         forward pass works that out, with its layers standing by to note what they are given.
         """
-        masks = {window: self._mask(pack, window) for window in set(self.layout.windows)}
+        windows, dtype = self.layout.windows, self.model.dtype
+        masks = {window: split_blocks(pack, window, self.device, dtype) for window in set(windows)}
         calls: list[tuple[Tensor, dict[str, Any]]] = []
 
         def note(hidden_states: Tensor, **arguments: Any) -> Tensor:
             calls.append((hidden_states, arguments))
             return hidden_states
 
-        with _forward_replaced(self.layout.layers, note):
+        with _forward_replaced(self.layout.layers, note), using_tree_attention(self.model.config):
             self.layout.decoder(
                 input_ids=pack.tokens[None].to(self.device),
                 position_ids=pack.positions[None].to(self.device),
-                attention_mask=next(iter(masks.values())),
                 use_cache=False,
             )
-        pairs = zip(calls, self.layout.windows, strict=True)
+        pairs = zip(calls, windows, strict=True)
         return calls[0][0], [given | {"attention_mask": masks[w]} for (_, given), w in pairs]
-
-    def _mask(self, pack: Pack, window: int | None) -> Tensor:
-        """[1, 1, T, T], additive, which both eager and fused attention take."""
-        hidden = ~pack.visible(window).to(self.device)
-        mask = torch.zeros(hidden.shape, dtype=self.model.dtype, device=self.device)
-        return mask.masked_fill_(hidden, torch.finfo(mask.dtype).min)[None, None]
 
 
 class _WrittenFFN(nn.Module):
@@ -121,17 +138,6 @@ class _WrittenFFN(nn.Module):
             return self.compute(x)
         output = self.compute(x.index_select(1, self.rows))
         return torch.zeros_like(x).index_copy(1, self.rows, output)
-
-
-def _run_layer(
-    layer: Any, arguments: dict[str, Any], write: Write | None, rows: Tensor | None, stream: Tensor
-) -> Tensor:
-    ffn = layer.mlp
-    layer.mlp = _WrittenFFN(ffn, write, rows)
-    try:
-        return layer(stream, **arguments)
-    finally:
-        layer.mlp = ffn
 
 
 @contextmanager

@@ -21,12 +21,11 @@ class Pack:
     members: tuple[int, ...]  # which of the packed sequences are here
     nodes: tuple[Tensor, ...]  # for each member, the node of each of its tokens
 
-    def visible(self, window: int | None = None) -> Tensor:
-        """[T, T]: whether the row's node attends to the column's."""
-        node = torch.arange(len(self.tokens))
-        seen = (node[None, :] <= node[:, None]) & (node[:, None] < self.ends[None, :])
+    def sees(self, query: Tensor, key: Tensor, window: int | None = None) -> Tensor:
+        """Whether node `query` attends to node `key`. The two are broadcast."""
+        seen = (key <= query) & (query < self.ends[key])
         if window is not None:
-            seen &= self.positions[:, None] - self.positions[None, :] < window
+            seen &= self.positions[query] - self.positions[key] < window
         return seen
 
     def spread(self, values: Sequence[Tensor]) -> Tensor:

@@ -15,6 +15,8 @@ from retentia.components.cortex.packing import Pack, pack_sequences
 _LOGIT_ROWS = 256  # the teacher's logits are held for this many tokens at a time
 _NEVER = -1e4  # the log of a probability that rounds to 0
 
+_Taught = tuple[Tensor, Tensor, Tensor | None]  # a target's indices, logprobs and states
+
 
 @dataclass(frozen=True)
 class Target:
@@ -28,8 +30,8 @@ class Target:
 
 
 def pack_limit(settings: ConsolidationSettings, device: torch.device) -> int:
-    """Attention costs the square of a pack's length, while a GPU needs long ones to be busy."""
-    return settings.pack_tokens or (384 if device.type == "cpu" else 2048)
+    """A CPU gains from activations that fit its cache; a GPU needs long packs to be busy."""
+    return settings.pack_tokens or (768 if device.type == "cpu" else 4096)
 
 
 @torch.no_grad()
@@ -42,7 +44,7 @@ def compute_targets(
     """One pass of the teacher, and one of the student through the layers below the writes."""
     first = settings.written_layers(decoder.depth).start
     limit = pack_limit(settings, decoder.device)
-    taught = {}
+    taught: dict[Lesson, _Taught] = {}
     entries: dict[tuple[int, ...], Tensor] = {}
     for pack in pack_sequences([lesson.teacher for lesson in lessons], limit):
         progress(len(taught), len(lessons))
@@ -68,7 +70,7 @@ def _teach(
     lessons: list[Lesson],
     first: int,
     settings: ConsolidationSettings,
-) -> tuple[Tensor, list[tuple[Tensor, Tensor, Tensor | None]]]:
+) -> tuple[Tensor, list[_Taught]]:
     """The pack's stream before layer `first`, and each lesson's top tokens and states."""
     pairs = zip(lessons, pack.nodes, strict=True)
     wanted = torch.cat([nodes[list(lesson.teacher_positions)] for lesson, nodes in pairs])

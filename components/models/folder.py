@@ -6,6 +6,7 @@ another model folder, which may be edited in its turn. docs/models.md describes 
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import cast
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
@@ -122,16 +123,17 @@ def _load_delta(folder: Path, variant: Variant) -> Delta:
 
 def _load_weights(source: Path, device: str, dtype: Dtype) -> PreTrainedModel:
     with quiet_transformers():
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded = AutoModelForCausalLM.from_pretrained(
             source,
             dtype=choose_dtype(dtype, device),
             use_safetensors=True,
             trust_remote_code=False,
             output_loading_info=True,
         )
+    model, report = cast(tuple[PreTrainedModel, dict[str, set[str]]], loaded)
     if missing := sorted(report["missing_keys"]):  # Transformers would leave them random
         raise ValueError(
             f"The weights in {source} lack {len(missing)} of the model's tensors, such as "
             f"'{missing[0]}'. Check that they belong with its config.json."
         )
-    return model.to(device).eval()
+    return model.to(device).eval()  # type: ignore[arg-type]

@@ -43,7 +43,8 @@ def test_each_token_of_a_pack_sees_exactly_its_own_prefix(seed):
         for sequence, nodes in zip(own, pack.nodes, strict=True):
             assert pack.positions[nodes].tolist() == list(range(len(sequence)))
             for index, node in enumerate(nodes):
-                assert pack.tokens[pack.visible()[node]].tolist() == sequence[: index + 1]
+                seen = pack.sees(node, torch.arange(len(pack.tokens)))
+                assert pack.tokens[seen].tolist() == sequence[: index + 1]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -54,6 +55,24 @@ def test_packed_logits_equal_the_plain_forward_pass(family):
     decoder.verify()
     sequences = [[9, 8, 7, 6, 5, 4, 3, 11], [9, 8, 7, 12, 13, 14, 15], [9, 8], [20, 21, 22, 23, 24]]
     (pack,) = pack_sequences(sequences, 100)
+    *_, last = decoder.states(pack)
+    for member, nodes in zip(pack.members, pack.nodes, strict=True):
+        plain = model(torch.tensor([sequences[member]])).logits[0]
+        torch.testing.assert_close(decoder.logits(last[nodes]), plain, atol=3e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+@torch.no_grad()
+def test_random_trees_of_many_blocks_equal_the_plain_forward_pass(seed):
+    rng = random.Random(seed)
+    model = tiny_model("mistral", sliding_window=rng.choice([None, 7, 40]), num_hidden_layers=2)
+    longest = 300 if seed % 3 == 0 else 30  # long rows take the fused kernel
+    sequences = [rng.choices(range(4, 99), k=longest)]
+    for _ in range(8):
+        stem = rng.choice(sequences)[: rng.randrange(longest)]
+        sequences.append(stem + rng.choices(range(4, 99), k=rng.randint(1, 20)))
+    decoder = PackedDecoder(model)
+    (pack,) = pack_sequences(sequences, 1000)
     *_, last = decoder.states(pack)
     for member, nodes in zip(pack.members, pack.nodes, strict=True):
         plain = model(torch.tensor([sequences[member]])).logits[0]
