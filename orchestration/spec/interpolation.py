@@ -26,7 +26,8 @@ def resolve(document: Document) -> dict[str, Any]:
         ):
             known = [f"vars.{name}" for name in data.get("vars") or {}]
             problem = f"${{{wanted[1]}}} is not defined. {suggest(wanted[1], known)}"
-        elif isinstance(error, errors.MissingMandatoryValue):
+        elif "Missing mandatory value" in problem:
+            key = key if "interpolation" not in problem else problem.rpartition(": ")[2]
             problem = f"'{key}' has no value. Give one on the command line: {key}=..."
         elif isinstance(error, errors.GrammarParseError):
             problem = f"a reference is malformed ({problem}). Write \\${{ for a literal ${{."

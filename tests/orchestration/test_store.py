@@ -1,0 +1,107 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from retentia.orchestration.errors import UsageError
+from retentia.orchestration.execution.parts import Parts
+from retentia.orchestration.store.outputs import new_attempt
+from retentia.orchestration.workspace import Workspace
+
+
+@pytest.fixture
+def outputs(tmp_path):
+    return Workspace.at(tmp_path / "workspace").outputs
+
+
+def publish(outputs, key, text, inputs=(), link=None, **options):
+    attempt = new_attempt()
+    folder = outputs.begin(attempt)
+    (folder / "x.txt").write_text(text)
+    if link:
+        (folder / "link").symlink_to(link)
+    return outputs.publish(key, attempt, inputs, **options)
+
+
+def test_of_many_attempts_at_once_one_wins(outputs):
+    with ThreadPoolExecutor(8) as pool:
+        winners = list(pool.map(lambda n: publish(outputs, "key", str(n)), range(32)))
+    assert len({manifest.attempt for manifest in winners}) == 1
+    assert outputs.storage.list("attempts") == [winners[0].attempt]
+
+
+def test_a_superseded_output_stays_for_the_runs_that_used_it(outputs):
+    old = publish(outputs, "key", "old")
+    new = publish(outputs, "key", "new", supersede=True)
+    assert outputs.find("key") == new
+    assert (outputs.fetch(old) / "x.txt").read_text() == "old"
+
+
+def test_an_output_made_from_other_inputs_is_a_miss(outputs):
+    manifest = publish(outputs, "key", "x", ["digest"])
+    assert outputs.find("key", ["digest"]) == manifest
+    assert outputs.find("key", ["another"]) is None
+
+
+@pytest.mark.parametrize("damage", ["remove", "same size", "longer"])
+def test_a_damaged_output_is_a_miss_and_can_be_made_again(outputs, damage):
+    manifest = publish(outputs, "key", "abc")
+    file = outputs.fetch(manifest) / "x.txt"
+    file.write_text("xyz" if damage == "same size" else "longer")
+    os.utime(file, (manifest.published_at + 1,) * 2)
+    if damage == "remove":
+        file.unlink()
+    assert outputs.find("key") is None
+    assert publish(outputs, "key", "abc") == outputs.find("key") != manifest
+
+
+def test_a_link_to_an_input_is_a_reference_that_survives_moving_the_workspace(outputs, tmp_path):
+    base = publish(outputs, "base", "weights")
+    edited = publish(outputs, "edited", "delta", link=outputs.fetch(base))
+    assert edited.links["link"].attempt == base.attempt
+    shutil.move(tmp_path / "workspace", tmp_path / "moved")
+    moved = Workspace.at(tmp_path / "moved").outputs
+    assert (moved.fetch(moved.find("edited")) / "link" / "x.txt").read_text() == "weights"
+
+
+def test_a_link_to_anything_else_is_copied(outputs, tmp_path):
+    (tmp_path / "outside").write_text("then")
+    manifest = publish(outputs, "key", "x", link=tmp_path / "outside")
+    (tmp_path / "outside").write_text("now")
+    assert (outputs.fetch(manifest) / "link").read_text() == "then"
+
+
+def test_a_store_of_a_newer_format_is_refused_by_name(outputs, tmp_path):
+    outputs.storage.write("format.json", b'{"format": 99}')
+    with pytest.raises(UsageError, match="format 99"):
+        _ = Workspace.at(tmp_path / "workspace").storage
+
+
+def chain(outputs, records, code="code", rerun=False, salt=""):
+    """Make a part per record, each on the one before. Return the records that were computed."""
+    parts, previous, computed = Parts(outputs, code, {}, rerun=rerun), None, []
+    for record in records:
+        previous = parts.part([previous, record])
+        if not previous.done:
+            with previous.write() as folder:
+                (folder / "x.txt").write_text(record + salt)
+            computed.append(record)
+    return computed
+
+
+def test_chained_parts_are_computed_from_the_first_difference_on(outputs):
+    assert chain(outputs, "abc") == list("abc")
+    assert chain(outputs, "abcd") == ["d"]
+    assert chain(outputs, "axc") == list("xc")
+    assert chain(outputs, "ab", code="edited") == list("ab")
+    assert chain(outputs, "ab", rerun=True, salt="!") == list("ab")
+    assert chain(outputs, "abc") == ["c"]  # its parent is no longer the one it was made from
+
+
+def test_a_part_whose_writing_fails_is_not_kept(outputs):
+    part = Parts(outputs, "code", {}, rerun=False).part(["x"])
+    with pytest.raises(KeyError), part.write():
+        raise KeyError
+    assert not part.done
+    assert not outputs.storage.list("attempts")

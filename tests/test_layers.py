@@ -1,0 +1,74 @@
+"""The rule of which folder may import what."""
+
+import ast
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+MODEL_LIBRARIES = {"torch", "triton", "transformers", "lightning", "peft", "safetensors"}
+PLUMBING = {"ray", "mlflow", "duckdb", "omegaconf", "optuna"}
+
+
+def imports(source):
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield "." * node.level + (node.module or "")
+
+
+def is_allowed(folder, module):
+    top, _, rest = module.partition(".")
+    if top == "retentia":
+        below = {"pipelines": {"components"}, "components": {"kernels"}}.get(folder, set())
+        is_stage_api = folder == "pipelines" and rest == "orchestration"
+        return is_stage_api or rest.partition(".")[0] in {folder, *below}
+    if top in sys.stdlib_module_names:
+        return True
+    return (
+        bool(top)
+        and {
+            "orchestration": top not in MODEL_LIBRARIES,
+            "pipelines": top in {"pydantic"},
+            "components": top not in PLUMBING | {"pydantic", "pydantic_core"},
+            "kernels": top in {"torch", "triton"},
+            "specs": False,
+        }[folder]
+    )
+
+
+@pytest.mark.parametrize("folder", ["orchestration", "pipelines", "components", "kernels", "specs"])
+def test_a_folder_imports_only_what_its_layer_allows(folder):
+    files = list((ROOT / folder).rglob("*.py"))
+    assert files
+    assert not [
+        f"{file.relative_to(ROOT)} imports {module}"
+        for file in files
+        for module in imports(file.read_text())
+        if not is_allowed(folder, module)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("folder", "source"),
+    [
+        ("orchestration", "def late():\n    import torch"),
+        ("orchestration", "from retentia.components.data import edits"),
+        ("pipelines", "from retentia.orchestration.store import outputs"),
+        ("components", "import ray.train"),
+        ("components", "from ..orchestration import stage"),
+        ("kernels", "import numpy"),
+    ],
+)
+def test_the_rule_catches_a_breach(folder, source):
+    assert not all(is_allowed(folder, module) for module in imports(source))
+
+
+def test_no_package_below_the_stage_api_imports_anything():
+    """A re-export would pull unrelated code into every key."""
+    folders = ("pipelines", "components", "kernels")
+    packages = [file for folder in folders for file in (ROOT / folder).rglob("__init__.py")]
+    assert not [file for file in packages if list(imports(file.read_text()))]
+    assert not (ROOT / "kernels" / "__init__.py").exists()  # it would shadow a PyPI package
