@@ -75,7 +75,7 @@ class Graph:
             work.status = status
             for order, claim in enumerate(list(work.claims)):
                 self._report(work, claim, computed=order == 0)
-            for dependent in work.dependents if work.ended else ():
+            for dependent in work.dependents if work.ended else []:
                 if work.manifest is None:
                     dependent.error = dependent.error or _blame(work)
                     pending.append((dependent, "cancelled" if status == "cancelled" else "skipped"))

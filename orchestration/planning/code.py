@@ -80,7 +80,7 @@ class CodeIndex:
                 spec = importlib.util.find_spec(name)
             except (ImportError, ValueError):
                 spec = None
-            places = spec and (spec.submodule_search_locations or [spec.origin])
+            places = spec and (spec.submodule_search_locations or [spec.origin or ""])
             self._roots[name] = [
                 Path(place) for place in places or [] if place and Path(place).exists()
             ]

@@ -55,7 +55,7 @@ def load_function(target: str) -> Callable[..., None]:
         raise UsageError(f"{module.__file__} has no stage '{name}'. {suggest(name, stages)}")
     if not _is_stage(function):
         raise UsageError(f"{target} is not a stage. Put @stage above the function.")
-    return function  # type: ignore[no-any-return]
+    return function
 
 
 def _is_stage(value: object) -> bool:

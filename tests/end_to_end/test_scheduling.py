@@ -84,7 +84,8 @@ def mixed(tmp_path_factory):
           two: {{uses: mine:threads, needs: {{after: [flaky, b, c]}}, with: {{name: two}},
                  resources: {{cpu: 2}}}}
           one: {{uses: mine:threads, needs: {{after: two}}, with: {{name: one}}}}
-          wide: {{uses: mine:threads, needs: {{after: one}}, with: {{name: w}}, resources: {{cpu: 2}}}}
+          wide: {{uses: mine:threads, needs: {{after: one}}, with: {{name: w}},
+                  resources: {{cpu: 2}}}}
           slim: {{uses: mine:threads, needs: {{after: one}}, with: {{name: s}}}}
         """,
     )

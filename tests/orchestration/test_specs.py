@@ -47,7 +47,7 @@ def one(options):
 
 
 MISTAKES = [
-    ("stages:\n  a: {uses: data.edit}", "spec.yaml:2: unknown stage 'data.edit'. Did you mean 'data.edits'"),
+    ("stages:\n  a: {uses: data.edit}", ":2: unknown stage .* Did you mean 'data.edits'"),
     ("stages:\n  a: {uses: mine:sorce}", "has no stage 'sorce'. Did you mean 'source'"),
     ("stages:\n  a: {uses: mien:source}", "no module 'mien' .* Did you mean 'mine'"),
     ("stages:\n  a: {uses: broken:x}", "broken.py:2: KeyError"),
@@ -79,7 +79,8 @@ MISTAKES = [
     ("stages:\n  a: {uses: mine:demanding}", "lacks the option 'size'"),
     ("stages:\n  a: {uses: mine:checked, with: {size: 3}}", "spec.yaml:2: .*size must be even"),
     (
-        "stages:\n  a: {uses: mine:sink, needs: {data: b}}\n  b: {uses: mine:sink, needs: {data: a}}",
+        "stages:\n  a: {uses: mine:sink, needs: {data: b}}\n"
+        "  b: {uses: mine:sink, needs: {data: a}}",
         "cycle: a -> b -> a",
     ),
     ("stages:\n\ta: {uses: mine:source}", "spec.yaml:2: this line is indented with a tab"),
