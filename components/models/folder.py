@@ -136,4 +136,4 @@ def _load_weights(source: Path, device: str, dtype: Dtype) -> PreTrainedModel:
             f"The weights in {source} lack {len(missing)} of the model's tensors, such as "
             f"'{missing[0]}'. Check that they belong with its config.json."
         )
-    return model.to(device).eval()  # type: ignore[arg-type]
+    return model.to(device).eval()

@@ -53,6 +53,8 @@ def find_layout(model: PreTrainedModel) -> Layout:
         raise unsupported("not all of its layers use full or sliding-window attention")
     if not all(_is_gated(getattr(layer, "mlp", None)) for layer in layers):
         raise unsupported("its FFNs are not dense, with separate gate, up and down projections")
+    if any(getattr(config, x, 0) for x in ("num_kv_shared_layers", "hidden_size_per_layer_input")):
+        raise unsupported("its layers take inputs besides the residual stream")
     if getattr(config, "quantization_config", None):
         raise unsupported("its weights are quantised")
 

@@ -65,7 +65,7 @@ def consolidate(
             matrices; or your own `module:name`.
         width: New channels per layer for `structural`, the rank for `synaptic`.
         layers: The layers to write: `all`, or START:STOP as in Python, in layers or in percent
-            of the depth. Layers below the first cost nothing per step.
+            of the depth. Quote it in YAML: '50%:'. Layers below the first cost nothing per step.
         init: How Structural channels start: as `nn.Linear` does, or as noisy copies of old ones.
         protocol: `batch` writes all records into one model; `single` makes a separate model for
             each record.
