@@ -58,7 +58,9 @@ def test_an_edited_folder_is_copied_with_its_base_and_its_edits(tmp_path):
     torch.testing.assert_close(load_model(ctx.output).state_dict(), expected)
 
 
-@pytest.mark.parametrize("family", ["gpt2", "gpt_neox", "mixtral", "phi3", "mamba", "t5", "gemma4_text"])
+@pytest.mark.parametrize(
+    "family", ["gpt2", "gpt_neox", "mixtral", "phi3", "mamba", "t5", "gemma4_text"]
+)
 def test_another_architecture_is_refused_from_its_config_alone(family, tmp_path):
     AutoConfig.for_model(family).save_pretrained(tmp_path / "source")
     with pytest.raises(ValueError, match=f"Unsupported architecture '{family}'"):
