@@ -7,7 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 _LENGTH = 32  # hex digits of SHA-256
-_NOT_CONTENT = {".git", ".cache", ".retentia", "__pycache__", ".ipynb_checkpoints", ".DS_Store"}
+_NOT_CONTENT = {
+    *(".git", ".cache", "__pycache__", ".ipynb_checkpoints", ".DS_Store"),
+    *(".retentia", "results.duckdb", "results.duckdb.wal", "mlflow.db", "mlflow.db-journal"),
+}
 
 
 def digest_bytes(data: bytes) -> str:

@@ -19,8 +19,10 @@ class Workspace:
     @classmethod
     def at(cls, folder: Path) -> "Workspace":
         root = folder.expanduser().resolve()
-        if root.exists() and not root.is_dir():
-            raise UsageError(f"The workspace {folder} is a file. Give --workspace a folder.")
+        if any(each.is_file() for each in (root, *root.parents)):
+            raise UsageError(
+                f"The workspace {folder} cannot be a folder, since a file is in its way."
+            )
         return cls(root)
 
     @property

@@ -11,9 +11,9 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from retentia.orchestration.cli import text
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.spec.document import Document, locate
-from retentia.orchestration.stages.declaration import shipped_file
+from retentia.orchestration.stages.declaration import Named, shipped_file
 from retentia.orchestration.stages.lookup import built_in_stages, target_of
-from retentia.orchestration.stages.signature import REQUIRED, Option, read_signature
+from retentia.orchestration.stages.signature import REQUIRED, read_signature
 
 
 def stages(name: str | None) -> None:
@@ -39,7 +39,7 @@ def stages(name: str | None) -> None:
         out.print("", text.table(["needs", "takes", "meaning"], inputs))
     if signature.options:
         options = [
-            (key, _option_type(each), _default(each.default), meanings.get(key, ""))
+            (key, _type_name(each.annotation), _default(each.default), meanings.get(key, ""))
             for key, each in signature.options.items()
         ]
         out.print("", text.table(["with", "type", "default", "meaning"], options))
@@ -54,6 +54,8 @@ def new(spec: str, folder: Path) -> None:
     files = dict.fromkeys(
         [Path(source.name), *(p for p in inside if (source.parent / p).is_file())]
     )
+    if any(each.is_file() for each in (folder, *folder.parents)):
+        raise UsageError(f"{folder} cannot be a folder, since a file is in its way.")
     for file in files:
         if (folder / file).exists():
             raise UsageError(f"{folder / file} exists already. Choose another folder.")
@@ -85,16 +87,11 @@ def _split_arguments(doc: str) -> tuple[str, dict[str, str]]:
     return doc.replace(section[0], "").strip(), meanings
 
 
-def _option_type(option: Option) -> str:
-    if option.named:
-        return " | ".join([*option.named.table, "module:name"])
-    return _type_name(option.annotation)
-
-
 def _type_name(annotation: Any) -> str:
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is Annotated:
-        return _type_name(arguments[0])
+        tables = [mark.table for mark in arguments[1:] if isinstance(mark, Named)]
+        return " | ".join([*tables[0], "module:name"]) if tables else _type_name(arguments[0])
     if origin is Literal:
         return " | ".join(map(str, arguments))
     if origin in (Union, type(int | str)):

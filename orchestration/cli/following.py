@@ -12,6 +12,7 @@ from retentia.orchestration.cli.progress import stage_label
 from retentia.orchestration.cli.summary import print_summary
 from retentia.orchestration.planning.earlier import select_stages
 from retentia.orchestration.store.events import Event, Logged, StageChanged
+from retentia.orchestration.store.runs import RunReader
 from retentia.orchestration.store.state import RunState
 from retentia.orchestration.workspace import Workspace
 
@@ -48,19 +49,15 @@ def _run_row(state: RunState) -> list[object]:
 def logs(workspace: Workspace, run: str, stage: str | None, *, follow: bool) -> None:
     info = workspace.runs.find(run)
     trial, _, name = (stage or "").rpartition("/")
-    printer = _LogPrinter(workspace, RunState(info), name or None, trial or None)
-    select_stages(
-        workspace.runs.state(info), name or None, int(trial) if trial.isdecimal() else None
-    )
-    read = 0
-    while True:
-        alive = workspace.runs.is_alive(info.run_id)
-        for batch in workspace.runs.batches(info.run_id, read):
-            printer.print(batch)
-            read += 1
-        if not (follow and alive and printer.state.status == "running"):
-            break
+    number = int(trial) if trial.isdecimal() else None
+    reader = RunReader(workspace.runs, info)
+    events = reader.read()
+    select_stages(reader.state, name or None, number)
+    printer = _LogPrinter(workspace, reader.state, name or None, trial or None)
+    printer.print(events)
+    while follow and reader.state.status == "running":
         time.sleep(0.5)
+        printer.print(reader.read())
     printer.finish()
 
 
@@ -70,7 +67,7 @@ class _LogPrinter:
     def __init__(
         self, workspace: Workspace, state: RunState, name: str | None, trial: str | None
     ) -> None:
-        self.state = state
+        self._state = state
         self._outputs = workspace.outputs
         self._name, self._trial = name, trial
         self._labels: dict[str, str] = {}  # of the attempts that are shown
@@ -78,7 +75,6 @@ class _LogPrinter:
 
     def print(self, events: Iterable[Event]) -> None:
         for event in events:
-            self.state.apply(event)
             if isinstance(event, StageChanged):
                 self._changed(event)
             elif isinstance(event, Logged) and event.attempt in self._labels:
@@ -93,7 +89,7 @@ class _LogPrinter:
         if not wanted or change.attempt is None:
             return
         if change.attempt not in self._labels:
-            self._labels[change.attempt] = stage_label(change, self.state)
+            self._labels[change.attempt] = stage_label(change, self._state)
             for batch in self._outputs.records(change.attempt) if change.status == "cached" else ():
                 self._write(change.attempt, batch.text)
         if change.error:

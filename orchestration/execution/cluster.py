@@ -72,6 +72,8 @@ class Cluster:
 
     def close(self) -> None:
         self._closed = True
+        with contextlib.suppress(RayError):  # Ray would complain of a call left waiting
+            ray.get(self._mailbox.post.remote([]), timeout=1)
         ray.shutdown()
 
     def _ended(self, attempt: str, future: Future[Outcome]) -> None:

@@ -61,7 +61,7 @@ class WorkerContext:
 
     def note(self, text: str) -> None:
         self._notes.append(encodable(text))
-        self._outbox.add(text=f"{self._notes[-1]}\n")
+        print(self._notes[-1])
 
     def show(self, title: str, rows: Iterable[Mapping[str, str]]) -> None:
         cells = [{encodable(name): encodable(cell) for name, cell in row.items()} for row in rows]

@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Protocol
 
 from retentia.orchestration.environment import git_commit
@@ -51,10 +52,14 @@ def drive(
         git_commit=git_commit(spec.document.folder),
         started_at=time.time(),
     )
+    sources = partial(planner.code.snapshot, spec.document.folder)
     with (
+        # Ray prints its remarks to stdout, which is for data.
+        (workspace.private / "ray.log").open("a", buffering=1) as remarks,
+        contextlib.redirect_stdout(remarks),
         contextlib.closing(Recorder(workspace, display.say)) as recorder,
         contextlib.closing(
-            Launcher(workspace.outputs, planner.code, info.run_id, display.say)
+            Launcher(workspace.outputs, sources, info.run_id, display.say)
         ) as launcher,
     ):
         launcher.prepare(forecast.to_run.values())
@@ -72,6 +77,7 @@ def _schedule(
         try:
             for trial in trials:
                 scheduler.graph.add(trial)
+            journal.flush()  # no output is published for a stage that the run does not know of
             while scheduler.graph.busy and not interrupted.is_set():
                 scheduler.advance(_TICK_SECONDS)
                 display.refresh(journal.state)
@@ -86,9 +92,11 @@ def _schedule(
 
 @contextlib.contextmanager
 def _catching_interrupts() -> Iterator[threading.Event]:
-    """Turn Ctrl-C and SIGTERM into a flag, so that neither lands between two events."""
+    """Turn Ctrl-C and its like into a flag, so that none lands between two events."""
     interrupted = threading.Event()
-    numbers = (signal.SIGINT, signal.SIGTERM)
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
+        numbers.append(signal.SIGHUP)
     before = [signal.signal(number, lambda *_: interrupted.set()) for number in numbers]
     try:
         yield interrupted

@@ -75,7 +75,9 @@ class Graph:
             work.status = status
             for order, claim in enumerate(list(work.claims)):
                 self._report(work, claim, computed=order == 0)
-            for dependent in work.dependents if work.ended else []:
+            if status in ("pending", "running"):
+                return
+            for dependent in work.dependents:
                 if work.manifest is None:
                     dependent.error = dependent.error or _blame(work)
                     pending.append((dependent, "cancelled" if status == "cancelled" else "skipped"))

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 
 from retentia.orchestration.store.events import Event, RunInfo
-from retentia.orchestration.store.runs import HEARTBEAT_SECONDS, Runs
+from retentia.orchestration.store.heartbeat import HEARTBEAT_SECONDS
+from retentia.orchestration.store.runs import Runs
 from retentia.orchestration.store.state import RunState
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 10.0
@@ -19,6 +20,7 @@ class Journal:
         self._watch = watch
         self._events: list[Event] = []  # only ever appended to, and cut from the front
         self._batches = 0
+        self._flushing = threading.Lock()
         self._closing = threading.Event()
         runs.create(info)
         self._writer = threading.Thread(target=self._write_until_closed, daemon=True)
@@ -32,7 +34,7 @@ class Journal:
     def close(self) -> None:
         self._closing.set()
         self._writer.join()
-        self._flush()
+        self.flush()
 
     def _write_until_closed(self) -> None:
         started = beaten = flushed = time.monotonic()
@@ -44,11 +46,12 @@ class Journal:
                     beaten = now
                 # A run of days should not leave a file for every half second.
                 if now - flushed >= min(_LONGEST_PAUSE, (now - started) / 100):
-                    self._flush()
+                    self.flush()
                     flushed = now
 
-    def _flush(self) -> None:
-        if events := self._events[:]:
-            self._runs.append(self.state.info.run_id, self._batches, events)
-            self._batches += 1
-            del self._events[: len(events)]
+    def flush(self) -> None:
+        with self._flushing:
+            if events := self._events[:]:
+                self._runs.append(self.state.info.run_id, self._batches, events)
+                self._batches += 1
+                del self._events[: len(events)]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from retentia.orchestration.execution.hardware import Machine, grant
 from retentia.orchestration.execution.messages import Delivery, Outcome, Task
-from retentia.orchestration.planning.code import CodeIndex
 from retentia.orchestration.planning.snapshot import snapshot_code, snapshot_input
 from retentia.orchestration.planning.steps import Step, Trial
 from retentia.orchestration.store.manifest import Manifest
@@ -21,7 +20,11 @@ if TYPE_CHECKING:
 
 class Launcher:
     def __init__(
-        self, outputs: Outputs, code: CodeIndex, run_id: str, say: Callable[[str], None]
+        self,
+        outputs: Outputs,
+        code: Callable[[], Mapping[str, bytes]],
+        run_id: str,
+        say: Callable[[str], None],
     ) -> None:
         self.inbox: SimpleQueue[Delivery | Outcome] = SimpleQueue()
         self._outputs = outputs
@@ -54,6 +57,7 @@ class Launcher:
             storage=self._outputs.storage,
             snapshot=self._snapshot,
             code=step.code,
+            driver_folder=str(Path.cwd()),
             values=pickle.dumps(step.options.values),
             keyed=step.options.keyed(),
             files={path: (file, self._copies.get(path)) for path, file in files.items()},
@@ -73,7 +77,7 @@ class Launcher:
 
     @cached_property
     def _snapshot(self) -> Manifest:
-        return snapshot_code(self._outputs, self._code.snapshot())
+        return snapshot_code(self._outputs, self._code())
 
     @cached_property
     def _cluster(self) -> "Cluster":

@@ -35,6 +35,7 @@ class Task:
     storage: Storage
     snapshot: Manifest  # the run's code
     code: Mapping[str, str]
+    driver_folder: str  # Ray puts it on the import path, where it would offer code outside the key
     values: bytes  # the options, pickled: their classes can be imported only from the snapshot
     keyed: Mapping[str, Any]
     files: Mapping[Path, tuple[InputFile, Manifest | None]]  # with the copy of a small one

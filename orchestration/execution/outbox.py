@@ -11,7 +11,7 @@ from pathlib import Path
 
 from retentia.orchestration.execution.messages import Delivery
 from retentia.orchestration.store.events import Logged, Point, Progress
-from retentia.orchestration.store.outputs import RECORDS
+from retentia.orchestration.store.outputs import PRINTED, RECORDS
 
 Post = Callable[[list[Delivery]], None]
 
@@ -27,7 +27,7 @@ class Outbox:
         self.undelivered: list[Logged] = []
         self._attempt = attempt
         self._records = folder / RECORDS
-        self._printed = folder / "printed.txt"
+        self._printed = folder / PRINTED
         self._post = post
         self._lock = threading.Lock()
         self._points: list[Point] = []

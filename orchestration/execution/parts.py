@@ -39,7 +39,7 @@ class Parts:
                 return {"content": self._content(value)}
             return to_jsonable_python(value)
 
-        key = digest_value(["part", self._code, as_json(list(ingredients), identify)])
+        key = digest_value(["part", self._code, as_json(list(ingredients), identify, ordered=True)])
         return self._parts.setdefault(key, StoredPart(self, key, parents))
 
     def used(self) -> list[str]:

@@ -9,7 +9,7 @@ from retentia.orchestration.execution.graph import Graph, Work
 from retentia.orchestration.execution.journal import Journal
 from retentia.orchestration.execution.launcher import Launcher
 from retentia.orchestration.execution.messages import Delivery, Outcome
-from retentia.orchestration.store.events import Logged, Published
+from retentia.orchestration.store.events import Logged
 from retentia.orchestration.store.manifest import Manifest
 from retentia.orchestration.store.outputs import Outputs, new_attempt
 
@@ -111,15 +111,7 @@ class Scheduler:
     def _succeed(self, work: Work, manifest: Manifest) -> None:
         made = manifest.provenance
         assert made is not None
-        self._journal.emit(
-            Published(
-                attempt=manifest.attempt,
-                run_id=made.run_id,
-                output=str(self._outputs.folder(manifest.attempt)),
-                batches=made.batches,
-                findings=made.findings,
-            )
-        )
+        self._journal.emit(self._outputs.announce(manifest))
         computed = manifest.attempt == work.attempt
         work.manifest, work.attempt, work.error = manifest, manifest.attempt, None
         work.seconds, work.host = made.seconds, made.host

@@ -50,6 +50,7 @@ class _Attempt:
         output = self.outputs.begin(task.attempt)
         with self.outbox.sending():
             _confine(task.grant)
+            sys.path[:] = [entry for entry in sys.path if entry not in ("", task.driver_folder)]
             search_beside(self.outputs.fetch(task.snapshot))
             signature = read_signature(task.target)
             known = self._fetch_files()
@@ -92,6 +93,11 @@ class _Attempt:
             if file.is_relative_to(snapshot) and not file.is_relative_to(snapshot / "retentia"):
                 text = f"{file.relative_to(snapshot)}:{frame.lineno}: {text}"
                 break
+        if isinstance(failure, FileNotFoundError) and str(snapshot) in text:
+            text = text.replace(f"{snapshot}/", "")
+            text += (
+                ". A run copies only the Python files beside a spec; pass data as a Path option."
+            )
         for original, copy in self._copies.items():
             text = text.replace(str(copy), str(original))
         return encodable(text)

@@ -2,17 +2,17 @@
 
 import ast
 import importlib.util
-import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from retentia.orchestration.digests import digest_value
+from retentia.orchestration.digests import content_files, digest_value
 from retentia.orchestration.errors import UsageError
 
 _PACKAGE = "retentia"
 _FOLDERS = ("orchestration", "pipelines", "components", "kernels", "specs")
+_DATA_BYTES = 2**20
 _UNKEYED = f"{_PACKAGE}.orchestration."
 
 
@@ -29,6 +29,7 @@ class CodeIndex:
         self._sources: dict[str, bytes] = {}  # by path in the snapshot
         self._modules: dict[str, _Module | None] = {}
         self._roots: dict[str, list[Path]] = {}
+        self._users: dict[str, bool] = {}
         self._closures: dict[tuple[str, ...], dict[str, str]] = {}
 
     def exists(self, module: str) -> bool:
@@ -54,24 +55,32 @@ class CodeIndex:
             self._closures[modules] = dict(sorted(digests.items()))
         return self._closures[modules]
 
-    def snapshot(self) -> dict[str, bytes]:
-        """All of Retentia's source and that of the users' modules met so far, by import path."""
+    def snapshot(self, project: Path) -> dict[str, bytes]:
+        """Retentia and the first-party modules met so far, by their paths on the import path.
+
+        Packages are taken whole. Those outside `project` are libraries, and keep their data files.
+        """
         packages = {f"{_PACKAGE}.{folder}" for folder in _FOLDERS}
         packages |= {
             name.partition("/")[0] for name in self._sources if name.endswith("/__init__.py")
         } - {_PACKAGE}
         for package in packages:
             for root in self._locations(package):
-                for file in root.rglob("*.py"):
-                    self._read(Path(*package.split("."), file.relative_to(root)), file)
+                with_data = package.startswith(f"{_PACKAGE}.") or root.parent != project
+                for file in content_files(root):
+                    inside = file.relative_to(root)
+                    if any(part.startswith(".") for part in inside.parts):
+                        continue
+                    if file.suffix == ".py" or (with_data and file.stat().st_size <= _DATA_BYTES):
+                        self._read(Path(*package.split("."), inside), file)
         return dict(sorted(self._sources.items()))
 
     def _is_users(self, top: str) -> bool:
-        """Whether a top-level module is neither Python's nor an installed library's."""
-        if top in sys.stdlib_module_names:
-            return False
-        places = self._locations(top)
-        return bool(places) and not any(_is_installed(place) for place in places)
+        """Whether a top-level module is neither Python's nor an installed or compiled library's."""
+        if top not in self._users:
+            places = self._locations(top)
+            self._users[top] = bool(places) and not any(map(_is_library, places))
+        return self._users[top]
 
     def _locations(self, name: str) -> list[Path]:
         """A top-level module's file, or a package's folders."""
@@ -119,9 +128,12 @@ class CodeIndex:
         return _Module(digest_value(_shape(tree)), frozenset(_imports(ast.walk(tree), package)))
 
 
-def _is_installed(place: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(place.parts) or place.is_relative_to(
-        sysconfig.get_path("stdlib")
+def _is_library(place: Path) -> bool:
+    return (
+        not {"site-packages", "dist-packages"}.isdisjoint(place.parts)
+        or place.is_relative_to(sysconfig.get_path("stdlib"))
+        or place.suffix == ".so"
+        or ((place / "__init__.py").exists() and any(place.rglob("*.so")))
     )
 
 

@@ -16,9 +16,9 @@ from retentia.orchestration.planning.hub import HUB_NAME, HubPins, UnavailableMo
 from retentia.orchestration.spec.document import Document
 from retentia.orchestration.spec.yaml_text import KeyPath
 from retentia.orchestration.stages.declaration import ModelSource, Named
-from retentia.orchestration.stages.lookup import TARGET, search_beside
+from retentia.orchestration.stages.lookup import TARGET, search_project
 from retentia.orchestration.stages.paths import as_json, map_paths
-from retentia.orchestration.stages.signature import REQUIRED, Signature
+from retentia.orchestration.stages.signature import REQUIRED, Option, Signature, selections
 
 
 @dataclass
@@ -32,7 +32,8 @@ class Options:
 
     def keyed(self) -> dict[str, Any]:
         """As JSON for the key: a file is its content."""
-        return dict(as_json(self.values, self._identity))
+        values = self.values.items()
+        return {name: as_json(value, self._identity, ordered=True) for name, value in values}
 
     def shown(self) -> dict[str, Any]:
         """As JSON for people: a file is its path."""
@@ -78,8 +79,8 @@ class OptionBinder:
                 value = option.validate(given[name]) if name in given else _default(option)
                 bound.values[name] = map_paths(value, reader.settle, (*section, name))
                 as_json(value, _label)
-                if option.named and isinstance(value, str):
-                    bound.selected.append(self._select(option.named, value, document.folder))
+                for named, choice in selections(option.annotation, value):
+                    bound.selected.append(self._select(named, choice, document.folder))
             except (ValueError, PydanticSerializationError) as error:
                 problem = f"option '{name}' of stage '{stage}' {error}"
                 raise document.value_error((*section, name), problem) from None
@@ -89,14 +90,14 @@ class OptionBinder:
         if choice not in named.table:
             if not TARGET.fullmatch(choice):
                 raise ValueError(f"cannot be '{choice}'. {suggest(choice, named.table)}")
-            search_beside(folder)
+            search_project(folder)
         module = named.table.get(choice, choice).partition(":")[0]
         if not self.code.exists(module):
             raise ValueError(f"names '{module}', which is not beside the spec or importable.")
         return module
 
 
-def _default(option: Any) -> object:
+def _default(option: Option) -> object:
     """The default as if it had been written out, so that `2` and `2.0` give one key."""
     try:
         return option.validate(option.default)
@@ -132,7 +133,7 @@ class _Reader:
         return ModelSource(hub["name"], commit)
 
     def _file(self, start: Path, written: Path) -> Path:
-        path = start / written.expanduser()
+        path = start / os.path.expanduser(written)  # noqa: PTH111 (pathlib raises for ~nobody)
         if not path.exists():
             near = sorted(entry.name for entry in path.parent.glob("*"))
             hint = suggest(path.name, near)

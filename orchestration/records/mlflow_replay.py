@@ -70,6 +70,9 @@ class MLflowReplay:
         for trial in state.trials.values():
             if trial.status != "running":
                 self._close_trial(state, trial)
+        for run in known.values() if state.finished_at else []:
+            if not run.closed:  # an attempt that lost its key to another run's
+                self._close(run, "cancelled", state.finished_at or 0)
         if first:
             rows = [{"attempt": attempt, "mlflow_run_id": known[attempt].id} for attempt in first]
             with database.writing(self._workspace.database, _PATIENCE_SECONDS) as connection:

@@ -9,7 +9,7 @@ from typing import Protocol
 from retentia.orchestration.records.duckdb_replay import DuckDBReplay
 from retentia.orchestration.records.mlflow_replay import MLflowReplay
 from retentia.orchestration.store.events import Event, RunInfo
-from retentia.orchestration.store.runs import Runs
+from retentia.orchestration.store.runs import RunReader, Runs
 from retentia.orchestration.store.state import RunState
 from retentia.orchestration.workspace import Workspace
 
@@ -31,18 +31,13 @@ class Cursor:
     """How far one replay has come in one run."""
 
     def __init__(self, runs: Runs, info: RunInfo, replay: Replay) -> None:
-        self.state = RunState(info)
-        self._runs = runs
+        self._reader = RunReader(runs, info)
         self._replay = replay
-        self._batches = 0
         self._unwritten: list[Event] = []
+        self.state = self._reader.state
 
     def catch_up(self) -> None:
-        for batch in self._runs.batches(self.state.info.run_id, self._batches):
-            for event in batch:
-                self.state.apply(event)
-            self._unwritten += batch
-            self._batches += 1
+        self._unwritten += self._reader.read()
         if self._unwritten:
             self._replay.write(self.state, self._unwritten)
             self._unwritten = []

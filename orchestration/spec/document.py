@@ -38,6 +38,8 @@ class Override:
         if not equals or not key.strip():
             raise UsageError(f"'{text}' is not an override. Write key=value, as in vars.lr=3e-3.")
         label = f"override {key}"
+        if any("\ud800" <= character <= "\udfff" for character in text):
+            raise UsageError(f"The override {text!a} is not UTF-8 text.")
         structured = written.startswith(("[", "{", '"', "'"))
         value = (
             yaml_text.parse(written, label)[0] if structured else yaml_text.plain_scalar(written)
@@ -117,6 +119,7 @@ class Document:
     def with_overrides(self, overrides: Iterable[Override]) -> "Document":
         data, overridden = self.data, dict(self.overridden)
         for override in overrides:
+            _check_variable(data, key_path(override.key), override)
             data = _assign(data, (), key_path(override.key), override, overridden)
         return replace(self, data=data, overridden=overridden)
 
@@ -165,6 +168,22 @@ def _assign(
         children.get(rest[0]), (*here, rest[0]), rest[1:], override, overridden
     )
     return list(children.values()) if isinstance(node, list) else children
+
+
+def _check_variable(data: dict[str, Any], path: KeyPath, override: Override) -> None:
+    """A new key deep in `vars` reaches a stage only if a mapping above it is used whole."""
+    if path[0] != "vars" or len(path) < 3:
+        return
+    known, written = _children(data.get("vars")), str(data)
+    for depth in range(1, len(path)):
+        if f"${{{'.'.join(path[:depth])}}}" in written:
+            return
+        if path[depth] not in known:
+            if depth > 1 and known and f"${{{'.'.join(path[: depth + 1])}" not in written:
+                hint = suggest(path[depth], known)
+                raise UsageError(f"{override.origin.label}: the spec has no such variable. {hint}")
+            return
+        known = _children(known[path[depth]])
 
 
 def _check_new_key(node: Any, here: KeyPath, rest: KeyPath, override: Override) -> None:

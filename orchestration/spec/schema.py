@@ -105,7 +105,7 @@ def _read_stage(name: str, data: object, document: Document) -> StageSection:
         raise document.key_error(path, problem)
     stage = read_section(StageSection, data, document, path)
     if (stage.uses is None) == (stage.stored is None):
-        problem = f"stage '{name}' needs either 'uses: STAGE' or 'from: RUN/STAGE', not both."
+        problem = f"stage '{name}' needs exactly one of 'uses: STAGE' and 'from: RUN/STAGE'."
         raise document.key_error(path, problem)
     if stage.stored is not None and (stage.needs or stage.options):
         problem = f"stage '{name}' takes a stored output as it is. Remove 'needs' and 'with'."

@@ -50,7 +50,7 @@ def parse(text: str, source: str) -> tuple[Any, dict[KeyPath, int]]:
         raise UsageError(_syntax_message(error, text, source)) from None
     except yaml.YAMLError as error:
         raise UsageError(f"{source}: {' '.join(str(error).split())}") from None
-    builder = _Builder(source)
+    builder = _Builder(text, source)
     return (None if root is None else builder.build(root, ())), builder.lines
 
 
@@ -76,6 +76,11 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
     line = "".join(text.split("\n")[number : number + 1])
     if "\t" in line[: len(line) - len(line.lstrip())]:
         problem = "this line is indented with a tab, which YAML forbids. Use spaces."
+    elif "\u00a0" in text:
+        number = text.count("\n", 0, text.index("\u00a0"))
+        problem = "this line has a no-break space, which YAML does not take for a space. Retype it."
+    elif line.startswith("```"):
+        problem = "this is a Markdown fence, not YAML. Remove it."
     elif re.search(r"[{\[,].*(?<![\"'])\$\{", line):
         problem = f'{error.problem}. Inside {{...}} or [...], quote references: "${{vars.x}}".'
     else:
@@ -86,7 +91,8 @@ def _syntax_message(error: yaml.MarkedYAMLError, text: str, source: str) -> str:
 
 
 class _Builder:
-    def __init__(self, source: str) -> None:
+    def __init__(self, text: str, source: str) -> None:
+        self._text = text
         self.source = source
         self.lines: dict[KeyPath, int] = {}
         self._open: set[int] = set()
@@ -96,7 +102,8 @@ class _Builder:
         if node.tag.rpartition(":")[2] not in ("str", "seq", "map"):
             raise self._error(node, f"the tag {node.tag} has no meaning here. Quote the text.")
         if isinstance(node, yaml.ScalarNode):
-            return node.value if node.style else plain_scalar(node.value)
+            tagged = self._text.startswith("!", node.start_mark.index)  # !!str
+            return node.value if node.style or tagged else plain_scalar(node.value)
         if id(node) in self._open:
             raise self._error(node, "this anchor contains an alias of itself.")
         self._open.add(id(node))

@@ -84,6 +84,10 @@ def stage(
         gpu: The GPUs to ask for where the spec does not say.
     """
 
+    for name, amount in (("cpu", cpu), ("gpu", gpu)):
+        if amount != "auto" and not (isinstance(amount, int | float) and amount >= 0):
+            raise ValueError(f"@stage({name}=...) takes a number or 'auto', not {amount!r}.")
+
     def mark(target: StageFunction) -> StageFunction:
         setattr(target, ATTRIBUTE, Declaration(check, cpu, gpu))
         return target

@@ -33,6 +33,13 @@ def search_beside(folder: Path) -> None:
         importlib.invalidate_caches()
 
 
+def search_project(folder: Path) -> None:
+    """Where a user's modules may lie: beside the spec, or failing that in the working folder."""
+    search_beside(folder)
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
 def target_of(uses: str, folder: Path) -> str:
     """The `module:function` that `uses` names, in a spec that lies in `folder`."""
     if uses in built_in_stages():
@@ -42,7 +49,7 @@ def target_of(uses: str, folder: Path) -> str:
             f"unknown stage '{uses}'. {suggest(uses, built_in_stages())} "
             "A stage of your own is written module:function, without '.py'."
         )
-    search_beside(folder)
+    search_project(folder)
     return uses
 
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,16 +40,21 @@ def fields_of(value: object) -> dict[str, Any] | None:
     return None
 
 
-def as_json(value: Any, convert: Callable[[Any], object]) -> Any:
-    """`value` as JSON data. `convert` gives that of paths, models and whatever else is not."""
+def as_json(value: Any, convert: Callable[[Any], object], *, ordered: bool = False) -> Any:
+    """`value` as JSON data. `convert` gives that of paths, models and whatever else is not.
+
+    For keys, `ordered` turns mappings into pairs, since a stage can see their order.
+    """
+    inner = partial(as_json, convert=convert, ordered=ordered)
     if value is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, dict):
-        return {str(key): as_json(item, convert) for key, item in value.items()}
+        pairs = [[str(key), inner(item)] for key, item in value.items()]
+        return {"pairs": pairs} if ordered else dict(pairs)
     if isinstance(value, list | tuple):
-        return [as_json(item, convert) for item in value]
+        return [inner(item) for item in value]
     if isinstance(value, set | frozenset):
-        return sorted((as_json(item, convert) for item in value), key=repr)
+        return sorted(map(inner, value), key=repr)
     if not isinstance(value, ModelSource) and (fields := fields_of(value)) is not None:
-        return as_json(fields, convert)
+        return {name: inner(item) for name, item in fields.items()}
     return convert(value)

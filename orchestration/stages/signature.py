@@ -1,17 +1,21 @@
 """Reads a stage's signature as its schema."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
+from itertools import repeat
 from pathlib import Path
-from typing import Any, get_type_hints
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from pydantic import PydanticUserError, TypeAdapter, ValidationError
+from pydantic.fields import FieldInfo
 
 from retentia.orchestration.errors import UsageError, suggest
-from retentia.orchestration.stages.declaration import ATTRIBUTE, Declaration, Named
+from retentia.orchestration.stages.declaration import ATTRIBUTE, Declaration, ModelSource, Named
 from retentia.orchestration.stages.lookup import load_function
+from retentia.orchestration.stages.paths import fields_of
 
 REQUIRED = inspect.Parameter.empty
 
@@ -28,21 +32,15 @@ class Option:
     default: Any  # REQUIRED where there is none
     adapter: TypeAdapter[Any]
 
-    @property
-    def named(self) -> Named | None:
-        marks = getattr(self.annotation, "__metadata__", ())
-        return next((mark for mark in marks if isinstance(mark, Named)), None)
-
     def validate(self, value: object) -> object:
         """The value as the stage will receive it, or a `ValueError` that says what is wrong."""
         try:
-            checked = self.adapter.validate_python(value)
+            checked = self.adapter.validate_python(value, extra="forbid")
         except ValidationError as error:
             raise ValueError(_describe(error, value)) from None
-        if isinstance(value, bool) and not isinstance(checked, bool):
-            raise ValueError(f"should be a number, but is {str(value).lower()}.")
-        if value == "" and isinstance(checked, Path):
-            raise ValueError("should be a path, but is empty.")
+        except Exception as error:  # from a validator of the user's own
+            raise ValueError(f"was refused: {type(error).__name__}: {error}") from None
+        _refuse_lax_readings(value, checked)
         return checked
 
 
@@ -63,7 +61,8 @@ def read_signature(target: str) -> Signature:
     except (NameError, TypeError) as error:
         raise UsageError(f"the annotations of {target} cannot be read: {error}.") from None
     parameters = list(inspect.signature(function).parameters.values())
-    if not parameters or parameters[0].kind is inspect.Parameter.KEYWORD_ONLY:
+    first = parameters[0] if parameters else None
+    if not first or first.kind is first.KEYWORD_ONLY or hints.get(first.name) in (Path, list[Path]):
         raise UsageError(f"{target} must take the context as its first parameter.")
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
         raise UsageError(f"{target} must be a plain function, without 'async' or 'yield'.")
@@ -81,7 +80,55 @@ def read_signature(target: str) -> Signature:
     return Signature(target, function, getattr(function, ATTRIBUTE), inputs, options)
 
 
+def selections(annotation: Any, value: Any) -> Iterator[tuple[Named, str]]:
+    """Each text within `value` that its annotation marks as `Named`."""
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    inner: Iterable[tuple[Any, Any]] = ()
+    if origin is Annotated:
+        if isinstance(value, str):
+            yield from ((mark, value) for mark in arguments[1:] if isinstance(mark, Named))
+        inner = [(arguments[0], value)]
+    elif origin in (Union, UnionType):
+        inner = [(argument, value) for argument in arguments]
+    elif (fields := fields_of(value)) is not None or is_typeddict(annotation):
+        hints = get_type_hints(annotation if fields is None else type(value), include_extras=True)
+        inner = [(hints.get(name), item) for name, item in (fields or value or {}).items()]
+    elif isinstance(value, dict) and len(arguments) == 2:
+        inner = [each for pair in value.items() for each in zip(arguments, pair, strict=True)]
+    elif isinstance(value, list | tuple | set | frozenset) and arguments:
+        alike = len(arguments) == 1 or arguments[-1] is Ellipsis
+        inner = zip(repeat(arguments[0]) if alike else arguments, value, strict=False)
+    for each in inner:
+        yield from selections(*each)
+
+
+def _refuse_lax_readings(given: object, checked: object) -> None:
+    """Pydantic would take true for 1, and an empty path for the current folder."""
+    checked = fields_of(checked) or checked
+    if isinstance(given, bool) and not isinstance(checked, bool):
+        raise ValueError(f"should be a number, but is {str(given).lower()}.")
+    if given == "" and isinstance(checked, Path):
+        raise ValueError("should be a path, but is empty.")
+    if isinstance(given, list) and isinstance(checked, list | tuple):
+        for pair in zip(given, checked, strict=False):
+            _refuse_lax_readings(*pair)
+    elif isinstance(given, dict) and isinstance(checked, dict):
+        for key in given.keys() & checked.keys():
+            _refuse_lax_readings(given[key], checked[key])
+
+
+def _mixes_path_and_text(annotation: Any) -> bool:
+    arguments = get_args(annotation)
+    if get_origin(annotation) in (Union, UnionType) and str in arguments:
+        return Path in arguments or ModelSource in arguments
+    return any(map(_mixes_path_and_text, arguments))
+
+
 def _option(annotation: Any, default: Any, place: str) -> Option:
+    if _mixes_path_and_text(annotation):
+        raise UsageError(f"{place} would arrive as text, so no file enters the key. Leave out str.")
+    if isinstance(default, FieldInfo):
+        raise UsageError(f"{place} has Field as its default. Write Annotated[TYPE, Field(...)].")
     try:
         return Option(annotation, default, TypeAdapter(annotation))
     except PydanticUserError:
@@ -101,6 +148,8 @@ def _input(annotation: Any, parameter: inspect.Parameter, place: str) -> Input:
 def _describe(error: ValidationError, value: object) -> str:
     first = error.errors()[0]
     within = [str(part) for part in first["loc"]] if isinstance(value, dict | list) else []
+    if first["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+        return f"has no key '{'.'.join(within)}'. Check its spelling."
     place = f"at {'.'.join(within)} " if within else ""
     problem = (
         first["msg"].removeprefix("Input ").removeprefix("Value error, ").partition(", una")[0]
@@ -109,7 +158,7 @@ def _describe(error: ValidationError, value: object) -> str:
         problem = "should be a path"
     text = f"{place}{problem[0].lower()}{problem[1:]}, but is {first['input']!r:.80}."
     if first["type"] in ("string_type", "path_type") and isinstance(first["input"], int | float):
-        return f"{text} Put it in quotes to make it text."
+        return f"{text} Put it in quotes to make it text; in a shell, \"key='text'\"."
     if first["type"] == "literal_error":
         choices = first.get("ctx", {}).get("expected", "").split("'")[1::2]
         hint = suggest(first["input"], choices)

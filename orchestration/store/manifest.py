@@ -63,3 +63,6 @@ class Manifest(Stored):
     links: dict[str, Link] = {}
     published_at: float
     provenance: Provenance | None = None  # None for parts and snapshots
+
+    def linked_attempts(self) -> set[str]:
+        return {link.attempt for link in self.links.values()} - {self.attempt}

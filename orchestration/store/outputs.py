@@ -16,11 +16,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from retentia.orchestration.digests import digest_file, digest_value
-from retentia.orchestration.store.events import Logged
+from retentia.orchestration.store.events import Logged, Published
 from retentia.orchestration.store.manifest import Link, Manifest, Provenance
 from retentia.orchestration.store.storage import Storage
 
 RECORDS = "records.jsonl"
+PRINTED = "printed.txt"  # exists only while the attempt runs
 
 
 def new_attempt() -> str:
@@ -52,9 +53,26 @@ class Outputs:
         return None if data is None else Manifest.model_validate_json(data)
 
     def records(self, attempt: str) -> list[Logged]:
+        """An attempt's batches. If its worker died, one more has its last words."""
         data = self.storage.read(f"attempts/{attempt}/{RECORDS}") or b""
         lines = data.split(b"\n")[:-1]  # without a last one that a crash cut short
-        return [Logged.model_validate_json(line) for line in lines]
+        batches = [Logged.model_validate_json(line) for line in lines]
+        printed = self.storage.read(f"attempts/{attempt}/{PRINTED}") or b""
+        if rest := printed.decode(errors="replace")[sum(len(batch.text) for batch in batches) :]:
+            batches.append(Logged(attempt=attempt, number=len(batches), text=rest))
+        return batches
+
+    def announce(self, manifest: Manifest) -> Published:
+        """The event that tells a run of a stage's output."""
+        made = manifest.provenance
+        assert made is not None
+        return Published(
+            attempt=manifest.attempt,
+            run_id=made.run_id,
+            output=str(self.folder(manifest.attempt)),
+            batches=made.batches,
+            findings=made.findings,
+        )
 
     def generations(self, key: str) -> Iterator[tuple[int, Manifest]]:
         """The manifests of a key, newest first."""
@@ -83,7 +101,10 @@ class Outputs:
                     return False
         except OSError:
             return False
-        return folder.is_dir() and all((folder / name).exists() for name in manifest.links)
+        if not folder.is_dir() or not all((folder / name).exists() for name in manifest.links):
+            return False
+        linked = [self.manifest(attempt) for attempt in manifest.linked_attempts()]
+        return all(other is not None and self.is_whole(other) for other in linked)
 
     def publish(
         self,

@@ -5,18 +5,17 @@ runs/<run>/heartbeat
 runs/<run>/events/<number>.jsonl   never changed once written
 """
 
-import time
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from retentia.orchestration.errors import UsageError, suggest
 from retentia.orchestration.store.events import Event, RunInfo, decode_events
+from retentia.orchestration.store.heartbeat import Heartbeat
+from retentia.orchestration.store.outputs import Outputs
+from retentia.orchestration.store.settling import settle
 from retentia.orchestration.store.state import RunState
 from retentia.orchestration.store.storage import Storage
-
-HEARTBEAT_SECONDS = 5.0
-_SILENT_SECONDS = 60.0  # after which a driver counts as gone
 
 
 def new_run_id() -> str:
@@ -33,11 +32,15 @@ class Runs:
         self.storage.write(f"runs/{info.run_id}/run.json", info.encode())
 
     def beat(self, run_id: str) -> None:
-        self.storage.write(f"runs/{run_id}/heartbeat", repr(time.time()).encode())
+        self.storage.write(f"runs/{run_id}/heartbeat", Heartbeat.now().encode())
+
+    def heartbeat(self, run_id: str) -> Heartbeat | None:
+        data = self.storage.read(f"runs/{run_id}/heartbeat")
+        return None if data is None else Heartbeat.model_validate_json(data)
 
     def is_alive(self, run_id: str) -> bool:
-        beat = self.storage.read(f"runs/{run_id}/heartbeat")
-        return beat is not None and time.time() - float(beat) < _SILENT_SECONDS
+        beat = self.heartbeat(run_id)
+        return beat is not None and beat.is_alive()
 
     def append(self, run_id: str, number: int, events: Sequence[Event]) -> None:
         data = b"\n".join(event.encode() for event in events)
@@ -74,14 +77,38 @@ class Runs:
         raise UsageError(f"There is no run '{run}'. {suggest(run, ['last', *known[:5]])}")
 
     def state(self, info: RunInfo) -> RunState:
-        alive = self.is_alive(info.run_id)
-        state = RunState(info)
-        for batch in self.batches(info.run_id):
-            for event in batch:
-                state.apply(event)
-        if state.status == "running" and not alive:
-            state.status = "interrupted"
-        return state
+        reader = RunReader(self, info)
+        reader.read()
+        return reader.state
+
+
+class RunReader:
+    """Follows a run. Where its driver is gone, it supplies the events that would have ended it."""
+
+    def __init__(self, runs: Runs, info: RunInfo) -> None:
+        self.state = RunState(info)
+        self._runs = runs
+        self._batches = 0
+
+    def read(self) -> list[Event]:
+        """The events since the last call. `state` includes them."""
+        events = self._stored()
+        if self.state.status == "running" and not self._runs.is_alive(self.state.info.run_id):
+            events += self._stored()  # it may have ended in between
+            beat = self._runs.heartbeat(self.state.info.run_id)
+            outputs = Outputs(self._runs.storage)
+            for event in settle(self.state, outputs, beat.time if beat else 0):
+                self.state.apply(event)
+                events.append(event)
+        return events
+
+    def _stored(self) -> list[Event]:
+        batches = list(self._runs.batches(self.state.info.run_id, self._batches))
+        self._batches += len(batches)
+        events = [event for batch in batches for event in batch]
+        for event in events:
+            self.state.apply(event)
+        return events
 
 
 def _batch_name(run_id: str, number: int) -> str:

@@ -38,6 +38,7 @@ class TrialState:
 
 @dataclass
 class AttemptState:
+    batches: int = 0
     latest: dict[str, float] = field(default_factory=dict)
     progress: Progress | None = None
     published: Published | None = None
@@ -71,6 +72,7 @@ class RunState:
             case Logged():
                 attempt = self.attempts.setdefault(event.attempt, AttemptState())
                 attempt.latest.update((name, value) for name, _, value, _ in event.points)
+                attempt.batches = event.number + 1
                 attempt.progress = event.progress or attempt.progress
             case Published():
                 self.attempts.setdefault(event.attempt, AttemptState()).published = event

@@ -39,6 +39,7 @@ def fail(ctx, after: Path):
 def die_once(ctx, after: Path, *, mark: str):
     if not Path(mark).exists():
         Path(mark).touch()
+        print("last words", flush=True)
         os._exit(1)
 
 @stage
@@ -124,6 +125,8 @@ def test_a_failure_is_one_message_with_its_traceback_in_the_log(mixed):
 
 def test_a_stage_whose_worker_dies_is_tried_again(mixed):
     assert (mixed.stages["flaky"]["status"], mixed.stages["flaky"]["attempts"]) == ("done", 2)
+    assert "last words" in mixed.call("logs", "last", "flaky").stdout
+    assert "raylet" not in mixed.output.stdout
 
 
 def test_a_gpu_that_is_not_there_stops_a_run_but_only_warns_a_plan(tmp_path):

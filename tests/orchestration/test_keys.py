@@ -12,7 +12,9 @@ TOOLS = {"hammer": "tools.hammer:use", "saw": "tools.saw:use"}
 
 @stage
 def first(ctx, *, rate: float = 2, file: Path | None = None, model: ModelSource | None = None,
-          tool: Annotated[str, Named(TOOLS)] = "hammer"):
+          tool: Annotated[str, Named(TOOLS)] = "hammer",
+          spares: list[Annotated[str, Named(TOOLS)]] | None = None,
+          phases: dict[str, int] = {}):
     from lab import helper
 """
 SPEC = """
@@ -62,6 +64,26 @@ def test_a_key_follows_the_code_that_the_stage_can_reach(keys, project, file, te
     assert changed(before, keys()) == expected
 
 
+def test_selected_code_counts_however_deeply_it_is_named(keys, project):
+    before = keys("stages.a.with.spares=[saw]")
+    project.write("tools/saw.py", "def use(): return 3")
+    assert changed(before, keys("stages.a.with.spares=[saw]")) == {"a", "b"}
+
+
+def test_a_helper_in_the_working_folder_counts_for_a_spec_below_it(keys, project):
+    project.write_stages("deep/own", "@stage\ndef f(ctx):\n    import far")
+    spec = {"spec": "stages: {a: {uses: own:f}}", "name": "deep/spec.yaml"}
+    project.write("far.py", "X = 1")
+    before = keys(**spec)
+    project.write("far.py", "X = 2")
+    assert keys(**spec) != before
+
+
+def test_the_order_of_a_mapping_counts_but_not_that_of_options(keys):
+    assert keys("stages.a.with.phases={x: 1, y: 2}") != keys("stages.a.with.phases={y: 2, x: 1}")
+    assert keys("stages.a.with={rate: 1, tool: saw}") == keys("stages.a.with={tool: saw, rate: 1}")
+
+
 def test_an_option_changes_its_stage_and_what_follows(keys):
     assert changed(keys(), keys("stages.a.with.rate=3")) == {"a", "b"}
 
@@ -108,4 +130,4 @@ def test_keys_stay_the_same_between_releases_and_pythons(keys):
     assert (
         digest_value(json.loads('{"b": [1, 2.0], "a": null}')) == "05d3e48ab7087840e047f6f1c72185fa"
     )
-    assert keys()["b"] == "57cfcf1021798f0657b82860adb2cc06"
+    assert keys()["b"] == "3fc77136138819fd59603e4944b04907"

@@ -9,6 +9,7 @@ from retentia.orchestration.spec import yaml_text
 from retentia.orchestration.spec.document import Document, locate
 
 STAGES = """
+from dataclasses import dataclass
 from typing import Literal
 
 @stage
@@ -33,6 +34,16 @@ def checked(ctx, *, size: int, other: int = 0): ...
 def misdeclared(ctx, size: int): ...
 
 def undecorated(ctx): ...
+
+@stage
+def ambiguous(ctx, *, file: Path | str): ...
+
+@dataclass
+class Schedule:
+    rate: float = 1
+
+@stage
+def nested(ctx, *, schedule: Schedule, sizes: list[int] = []): ...
 """
 
 
@@ -53,6 +64,10 @@ MISTAKES = [
     ("stages:\n  a: {uses: broken:x}", "broken.py:2: KeyError"),
     ("stages:\n  a: {uses: mine:undecorated}", "Put @stage above"),
     ("stages:\n  a: {uses: mine:misdeclared}", r"Put options after '\*'"),
+    ("stages:\n  a: {uses: mine:ambiguous}", "Leave out str"),
+    ("stages:\n  a: {uses: mine:nested, with: {schedule: {rte: 2}}}", "has no key 'rte'"),
+    ("stages:\n  a: {uses: mine:nested, with: {schedule: {}, sizes: [true]}}", "but is true"),
+    (one("{file: ~nobody-at-all/x}"), "does not exist"),
     (one("{rte: 2}"), "spec.yaml:4: stage 'a' has no option 'rte'. Did you mean 'rate'"),
     (one("{rate: fast}"), "spec.yaml:4: option 'rate' .* valid number, but is 'fast'"),
     (one("{rate: true}"), "should be a number, but is true"),
@@ -111,12 +126,13 @@ def test_a_mistake_in_a_spec_is_named_with_its_line_and_a_fix(plan, spec, messag
         ("stages.a.rate=2", "override stages.a.rate: unknown key 'rate'"),
         ("vars.rate=fast", "override vars.rate: option 'rate'"),
         ("vars.rate.x=1", "has no key 'x'"),
+        ("vars.group.sise=1", "Did you mean 'size'"),
         ("vars.rate", "Write key=value"),
     ],
 )
 def test_a_mistake_in_an_override_is_blamed_on_the_override(plan, override, message):
     with pytest.raises(UsageError, match=message):
-        plan(one('{rate: "${vars.rate}"}') + "vars: {rate: 1}", override)
+        plan(one('{rate: "${vars.rate}"}') + "vars: {rate: 1, group: {size: 1}}", override)
 
 
 @pytest.mark.parametrize("text", ["no", "on", "010", "12:30", "2024-01-02", "0x1F", "1,5"])

@@ -65,6 +65,13 @@ def test_a_link_to_an_input_is_a_reference_that_survives_moving_the_workspace(ou
     assert (moved.fetch(moved.find("edited")) / "link" / "x.txt").read_text() == "weights"
 
 
+def test_an_output_that_links_to_a_damaged_one_is_a_miss(outputs):
+    base = outputs.fetch(publish(outputs, "base", "weights"))
+    publish(outputs, "edited", "delta", link=base)
+    (base / "x.txt").write_text("other weights")
+    assert outputs.find("edited") is None
+
+
 def test_a_link_to_anything_else_is_copied(outputs, tmp_path):
     (tmp_path / "outside").write_text("then")
     manifest = publish(outputs, "key", "x", link=tmp_path / "outside")
