@@ -119,7 +119,9 @@ def plain(
 
     def logprobs(sequences: list[tuple[int, ...]], positions: list[tuple[int, ...]]) -> Tensor:
         ids = pad_sequence([torch.tensor(x) for x in sequences], True, -1).to(student.device)
-        output = student(input_ids=ids.clamp(min=0), attention_mask=ids >= 0, use_cache=False)
+        # PEFT keeps its weights in float32, as we do; autocast runs their products as ours run.
+        with torch.autocast(student.device.type, student.dtype, student.dtype != torch.float32):
+            output = student(input_ids=ids.clamp(min=0), attention_mask=ids >= 0, use_cache=False)
         rows = [row for row, own in enumerate(positions) for _ in own]
         logits = output.logits[rows, [position for own in positions for position in own]]
         return (logits.float() / settings.temperature).log_softmax(dim=-1)

@@ -96,6 +96,12 @@ def save_edited(
     write_manifest(folder, Manifest("edited", variants=tuple(variants)))
 
 
+def bases(folder: Path) -> Iterator[Path]:
+    """The models that this one was edited from, the nearest first."""
+    while read_manifest(folder).kind == "edited":
+        yield (folder := _base(folder))
+
+
 def _base(folder: Path) -> Path:
     if not (folder / BASE).is_dir():
         raise ValueError(f"The edited model {folder} has lost its base: '{BASE}' leads nowhere.")
