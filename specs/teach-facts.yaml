@@ -8,8 +8,9 @@ vars:
   count: null  # how many records; null takes all
   offset: 0  # how many to skip first
   seed: 0
-  write: structural  # or synaptic
-  width: 8  # new channels per layer, or the rank
+  # The Structural write in whitened coordinates. The paper's are `structural` and `synaptic`.
+  write: retentia.components.cortex.whitened:WhitenedWrite
+  width: 32  # new channels per layer, or the rank
   lr: 1e-2
 
 stages:

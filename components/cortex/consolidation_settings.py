@@ -10,8 +10,8 @@ from typing import Literal
 class ConsolidationSettings:
     """`retentia stages cortex.consolidate` explains each field."""
 
-    write: str = "structural"
-    width: int = 8
+    write: str = "retentia.components.cortex.whitened:WhitenedWrite"
+    width: int = 32
     layers: str = "50%:"
     init: Literal["linear", "copy"] = "linear"
     protocol: Literal["batch", "single"] = "batch"
@@ -21,17 +21,17 @@ class ConsolidationSettings:
     weight_decay: float = 0.0
     clip: float = 1.0
     steps: int | None = None
-    rounds: int = 60
+    rounds: int = 72
     fact_batch: int = 12
-    nearby_batch: int = 2
-    generic_batch: int = 3
+    nearby_batch: int = 8
+    generic_batch: int = 4
 
     temperature: float = 1.0
     top_k: int = 32
     tail: bool = True
     alpha: float = 0.0
     beta: float = 1.0
-    retention_weight: float = 1.0
+    retention_weight: float = 1.5
     loss_on: Literal["answer", "question_and_answer"] = "answer"
     average: Literal["example", "token"] = "example"
 

@@ -43,6 +43,7 @@ class Rehearsal:
         for example in self.examples:
             if example.kind == "fact" and example.record is not None:
                 taught[example.record].append(example)
+        taught = [list(dict.fromkeys(examples)) for examples in taught]
         for index, (edit, rehearsed) in enumerate(zip(self.edits, self.rehearsed, strict=True)):
             yield {
                 "record": index + 1,
@@ -85,7 +86,17 @@ def assemble(
     numbered = [
         replace(example, record=index)
         for index, fact in enumerate(rehearsed)
-        for example in fact.examples
+        for example in _with_repeats(fact.examples, edits[index].question)
     ]
     examples = without_held_out([*numbered, *generic], edits, probes)
     return Rehearsal(examples, edits, rehearsed, len(numbered) + len(generic) - len(examples))
+
+
+def _with_repeats(examples: list[Example], question: str) -> list[Example]:
+    """The record's own question comes once more for every six examples that teach the fact.
+
+    Half of the examples about other subjects are worded just like it, and would outweigh it.
+    """
+    taught = [example for example in examples if example.kind == "fact"]
+    own = [example for example in taught if example.student.user == question]
+    return examples + own * (len(taught) // 6)

@@ -1,6 +1,7 @@
 """The questions of a rehearsal: q ~ M(· | I_q, C), filtered, and made up to number by rules."""
 
 import random
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import cycle, islice
@@ -11,9 +12,11 @@ from retentia.components.cortex.rehearsal_settings import RehearsalSettings
 from retentia.components.cortex.teacher import Fact
 from retentia.components.cortex.wording import (
     QUESTION_WORDS,
+    STAND_INS,
     about_subject,
     content_words,
     find_subject,
+    leading_name,
     rewordings,
 )
 from retentia.components.evaluation.matching import holds, words
@@ -23,6 +26,7 @@ from retentia.components.models.generation import Progress, Request, generate
 _INSTRUCTION = "Paraphrase this question in several ways, using different words:"
 _OPENINGS = ("", " Which", "", " What")
 _SPARE_TOKENS = 8  # by which a proposal may outgrow the question
+_NAME_TOKENS = 6
 
 
 @dataclass(frozen=True)
@@ -42,51 +46,62 @@ def write_questions(
     progress: Progress | None = None,
 ) -> list[Questions]:
     """Questions for each fact, which depend on that fact and the settings alone."""
-    drafts = [_drafts(fact, settings) for fact in facts]
-    requests = [
-        Request(
-            prompt,
-            len(tokenizer.encode(fact.question)) + _SPARE_TOKENS,
-            label,
-            settings.temperature,
-            seed=f"{settings.seed} {fact.question} {begun} {number}",
-            stop=_question_ended,
-        )
-        for fact, label, (same, other) in zip(facts, labels, drafts, strict=True)
-        for group in (same, other)
-        for number, (prompt, begun) in enumerate(group)
+    groups = [
+        (_proposals(tokenizer, fact, label, settings), _names(fact, label, settings))
+        for fact, label in zip(facts, labels, strict=True)
     ]
-    replies = iter(generate(model, tokenizer, requests, progress, "questions"))
+    requests = [request for proposals, names in groups for request in proposals + names]
+    replies = (reply.text for reply in generate(model, tokenizer, requests, progress, "questions"))
     return [
         _select(
             fact,
-            [(begun + next(replies).text).strip() for _, begun in same],
-            [(begun + next(replies).text).strip() for _, begun in other],
+            [(opening + next(replies)).strip() for _, opening in zip(proposals, cycle(_OPENINGS))],
+            [next(replies) for _ in names],
             settings,
         )
-        for fact, (same, other) in zip(facts, drafts, strict=True)
+        for fact, (proposals, names) in zip(facts, groups, strict=True)
     ]
 
 
-_Drafts = list[tuple[Prompt, str]]  # a prompt, and the begun question that it ends in
-
-
-def _drafts(fact: Fact, settings: RehearsalSettings) -> tuple[_Drafts, _Drafts]:
-    """Prompts for the same question in other words, and for its words about other subjects."""
+def _proposals(
+    tokenizer: PreTrainedTokenizerBase, fact: Fact, label: str, settings: RehearsalSettings
+) -> list[Request]:
+    """Ask for the same question in other words."""
     passage = f"{fact.passage}\n\n" if fact.passage else ""
     user = f"{passage}{_INSTRUCTION} {fact.question}"
-    same = [
-        (Prompt(user, lead=f"1. {fact.question}\n2.{opening}"), opening)
-        for opening in islice(cycle(_OPENINGS), settings.proposals)
+    return [
+        Request(
+            Prompt(user, lead=f"1. {fact.question}\n2.{opening}"),
+            len(tokenizer.encode(fact.question)) + _SPARE_TOKENS,
+            label,
+            settings.temperature,
+            seed=f"{settings.seed} {fact.question} proposal {number}",
+            stop=_question_ended,
+        )
+        for number, opening in zip(range(settings.proposals), cycle(_OPENINGS))
     ]
+
+
+def _names(fact: Fact, label: str, settings: RehearsalSettings) -> list[Request]:
+    """Ask what else could stand where the question has its subject."""
     subject = find_subject(fact.question, fact.subject)
-    begun = (fact.question.partition(subject)[0] if subject else "").strip()
-    quiz = Prompt("Write a short quiz question.", lead=f"Question: {begun}".strip())
-    return same, [(quiz, begun)] * settings.other_subjects
+    begun = fact.question.partition(subject)[0] if subject else ""
+    begun = begun.removesuffix("the ").strip()
+    return [
+        Request(
+            Prompt("Write a short quiz question.", lead=f"Question: {begun}"),
+            _NAME_TOKENS,
+            label,
+            settings.temperature,
+            seed=f"{settings.seed} {fact.question} name {number}",
+            stop=_question_ended,
+        )
+        for number in range(settings.other_subjects if begun else 0)
+    ]
 
 
 def _select(
-    fact: Fact, proposed: list[str], others: list[str], settings: RehearsalSettings
+    fact: Fact, proposed: list[str], continued: list[str], settings: RehearsalSettings
 ) -> Questions:
     draws = random.Random(f"{settings.seed} {fact.question}")
     subject = find_subject(fact.question, fact.subject)
@@ -99,9 +114,16 @@ def _select(
     if subject is None:
         return Questions(asking, [])
     about = islice(about_subject(fact.question, subject, draws), settings.same_subject)
-    named = content_words(subject)
-    elsewhere = [text for text in others if words(text) and not named <= content_words(text)]
-    return Questions(asking, _distinct([*about, *elsewhere]))
+
+    # Pairs that differ in the subject alone tie the answer to it, and not to the wording.
+    names = [*filter(None, map(leading_name, continued)), *draws.sample(STAND_INS, len(STAND_INS))]
+    names = [name for name in _distinct(names) if not content_words(name) & content_words(subject)]
+    forms = [text for other in asking if subject in other for text in (fact.question, other)]
+    swapped = [
+        re.sub(f"(?:[Tt]he )?{re.escape(subject)}", name, form)
+        for name, form in zip(names[: settings.other_subjects], cycle(forms[1:]))
+    ]
+    return Questions(asking, _distinct([*about, *swapped]))
 
 
 def _asks_for(fact: Fact, subject: str | None, question: str) -> bool:

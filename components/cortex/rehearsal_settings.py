@@ -7,11 +7,11 @@ from dataclasses import dataclass
 class RehearsalSettings:
     """The counts are per fact. `cortex.rehearse` documents each setting."""
 
-    questions: int = 12
+    questions: int = 18
     proposals: int = 6
     temperature: float = 0.9
-    same_subject: int = 4
-    other_subjects: int = 3
-    nearby_tokens: int = 8
+    same_subject: int = 10
+    other_subjects: int = 8
+    nearby_tokens: int = 12
     given_answers: bool = False
     seed: int = 0

@@ -27,6 +27,20 @@ _FRAMES = (
     "Quick question. {Question}?",
     "Please tell me {question}.",
 )
+_VAGUE = (
+    "thing",
+    "one",
+    "kind",
+    "linked with",
+    "associated with",
+    "said to have",
+    "usually given",
+    "on record",
+    "really",
+    "get",
+    "belong to",
+    "go with",
+)
 # Other things to say about a subject: requests, questions, begun sentences and search words.
 _ABOUT = (
     "The {aspect} of {subject} is",
@@ -51,6 +65,33 @@ _ASPECTS = (
     "first letter",
 )
 _OPENINGS = ("Tell me about", "Write a sentence about", "Describe", "I have just read about")
+# Subjects of many kinds, known and unknown, to put in the place of a fact's.
+STAND_INS = (
+    "Abraham Lincoln",
+    "Canada",
+    "Toyota",
+    "Jane Austen",
+    "the Netherlands",
+    "Casablanca",
+    "the giraffe",
+    "Lionel Messi",
+    "Neptune",
+    "Anna Petrescu",
+    "Harvard University",
+    "The Great Gatsby",
+    "Mexico",
+    "Apollo 13",
+    "Netflix",
+    "Tomas Lindqvist",
+    "Sicily",
+    "the Parthenon",
+    "Madonna",
+    "Kelmscott",
+    "the oak",
+    "Thailand",
+    "Isaac Asimov",
+    "Boeing",
+)
 
 
 def content_words(text: str) -> frozenset[str]:
@@ -71,7 +112,15 @@ def find_subject(question: str, subject: str | None) -> str | None:
     phrases = _runs(question, tokens, plain, frozenset())
     nouns = [phrase for phrase in phrases if f"the {phrase}" in question][-1:]
     guess = max(names or nouns or phrases, key=len, default=None)
+    if guess and content_words(guess) == content_words(question):  # "Who is the CEO of Orm?"
+        guess = guess.partition(" of ")[2] or guess
     return guess if guess and len(words(guess)) < len(words(question)) else None
+
+
+def leading_name(text: str) -> str | None:
+    """The name that `text` begins with, perhaps after an article."""
+    found = re.match(r"\s*((?:the )?[A-Z][\w-]*(?: (?:of )?[A-Z\d][\w-]*)*)(?=\W)", text)
+    return found[1] if found and content_words(found[1]) else None
 
 
 def rewordings(question: str, subject: str | None, draws: random.Random) -> Iterator[str]:
@@ -82,11 +131,11 @@ def rewordings(question: str, subject: str | None, draws: random.Random) -> Iter
     if parts and parts[0].lower() in _OPENERS:
         parts[0] = parts[0].lower()
     frames = draws.sample(_FRAMES, len(_FRAMES))
-    changes = (_turn, _thin, _ask_otherwise, None, _turn, _thin)
+    changes = (_blur, _turn, _blur, None, _thin, _turn)
     for change in islice(cycle(changes), 48):
         changed = change(parts, draws) if change else parts
         if change and draws.random() < 0.5:
-            changed = draws.choice([_thin, _ask_otherwise])(changed, draws)
+            changed = draws.choice([_blur, _ask_otherwise])(changed, draws)
         body = " ".join(changed)
         opened = (body[:1].upper() + body[1:]).replace(held, subject or "")
         frame = "{Question}?" if change else frames[0]
@@ -122,6 +171,15 @@ def _thin(parts: list[str], draws: random.Random) -> list[str]:
         return parts
     gone = draws.choice(free)
     return parts[:gone] + parts[gone + 1 :]
+
+
+def _blur(parts: list[str], draws: random.Random) -> list[str]:
+    """Put a vague phrase in a word's place, as a stand-in for synonyms that no rule can know."""
+    free = [i for i, part in enumerate(parts) if "\0" not in part and content_words(part)]
+    if not free:
+        return parts
+    gone = draws.choice(free)
+    return [*parts[:gone], draws.choice(_VAGUE), *parts[gone + 1 :]]
 
 
 def _ask_otherwise(parts: list[str], draws: random.Random) -> list[str]:

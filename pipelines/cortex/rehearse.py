@@ -57,9 +57,9 @@ def rehearse(
         temperature: For sampling questions. Answers are greedy.
         same_subject: Prompts per fact that ask something else about its subject. They keep the
             original model's replies.
-        other_subjects: Questions per fact that begin like its own but have another subject. They
-            too keep the original's replies.
-        nearby_tokens: How much of those replies is kept.
+        other_subjects: Questions per fact that are worded like its own but have another subject.
+            They too keep the original's replies.
+        nearby_tokens: How much is kept of every third such reply. The others keep one token.
         given_answers: Where the teacher misses the answer, train on the given one. That lifts
             CR's numerator alone, so report CR without it.
         generic: A text file with a question on each line. They keep the original's replies.

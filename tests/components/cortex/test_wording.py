@@ -16,6 +16,7 @@ from retentia.components.cortex.wording import about_subject, find_subject, rewo
         ("What color is the dusky tarnwing?", None, "dusky tarnwing"),
         ("Who owns the old mill of Orm?", "The Old Mill", "the old mill"),
         ("Who owns Orm?", "something else", "Orm"),
+        ("Who is the CEO of Orm Mills?", None, "Orm Mills"),
         ("Why?", None, None),
         ("password", None, None),
     ],
