@@ -201,6 +201,7 @@ def main() -> None:
         beta=1,
         tail=True,
         retention_weight=1,
+        opening_share=0,
         average="example",
     )
     place = torch.cuda.get_device_name() if device == "cuda" else device

@@ -5,11 +5,11 @@ name: teach-facts
 vars:
   model: HuggingFaceTB/SmolLM2-135M-Instruct  # a hub name or a folder
   facts: data/facts.csv  # CSV, JSON Lines or KnowEdit JSON
+  probe: data/general-probe.csv  # general questions for RR, which are kept out of training
   count: null  # how many records; null takes all
   offset: 0  # how many to skip first
   seed: 0
-  # The Structural write in whitened coordinates. The paper's are `structural` and `synaptic`.
-  write: retentia.components.cortex.whitened:WhitenedWrite
+  write: structural  # or synaptic
   width: 32  # new channels per layer, or the rank
   lr: 1e-2
 
@@ -23,7 +23,7 @@ stages:
   rehearse:
     uses: cortex.rehearse
     needs: {model: base, edits: facts}
-    with: {seed: "${vars.seed}"}
+    with: {probe: "${vars.probe}", seed: "${vars.seed}"}
   consolidate:
     uses: cortex.consolidate
     needs: {model: base, rehearsal: rehearse}
@@ -31,3 +31,4 @@ stages:
   evaluate:
     uses: eval.consolidation
     needs: {before: base, after: consolidate, edits: facts}
+    with: {probe: "${vars.probe}"}

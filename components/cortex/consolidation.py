@@ -71,7 +71,7 @@ def _one_by_one(
     settings: ConsolidationSettings,
     reporter: Reporter,
 ) -> Iterator[tuple[tuple[int, ...], Delta]]:
-    """A separate write for each record, which does not depend on the other records."""
+    """A separate write for each record, from its own lessons and the generic ones alone."""
     generic = [lesson for lesson in lessons if lesson.record is None]
     own = defaultdict(list)
     for lesson in lessons:
@@ -100,6 +100,7 @@ def _train(
     reporter: Reporter,
 ) -> Delta:
     module = Distillation(decoder, settings, len(batches))
+    module.calibrate(targets.values())
     steps = _Steps(batches, targets)
     # Without a generator of its own, a loader draws a number from the global one.
     loader = DataLoader(steps, batch_size=None, collate_fn=list, generator=torch.Generator())

@@ -10,10 +10,11 @@ from typing import Literal
 class ConsolidationSettings:
     """`retentia stages cortex.consolidate` explains each field."""
 
-    write: str = "retentia.components.cortex.whitened:WhitenedWrite"
+    write: str = "structural"
     width: int = 32
     layers: str = "50%:"
     init: Literal["linear", "copy"] = "linear"
+    whiten: bool = True
     protocol: Literal["batch", "single"] = "batch"
 
     lr: float = 1e-2
@@ -23,8 +24,8 @@ class ConsolidationSettings:
     steps: int | None = None
     rounds: int = 72
     fact_batch: int = 12
-    nearby_batch: int = 8
-    generic_batch: int = 4
+    nearby_batch: int = 5
+    generic_batch: int = 3
 
     temperature: float = 1.0
     top_k: int = 32
@@ -32,6 +33,8 @@ class ConsolidationSettings:
     alpha: float = 0.0
     beta: float = 1.0
     retention_weight: float = 1.5
+    opening_share: float = 0.4
+    silence: float = 4.0
     loss_on: Literal["answer", "question_and_answer"] = "answer"
     average: Literal["example", "token"] = "example"
 

@@ -1,10 +1,10 @@
 """Context-to-memory distillation, as a LightningModule.
 
-L = E_i [ β T² KL_K(p_i^T ‖ p_i^S) + α / (L d) Σ_l ‖h_li^S − h_li^T‖² ]
+L = E_i [ β T² KL_K(p_i^T ‖ p_i^S) + α / (L d) Σ_l ‖h_li^S − h_li^T‖² ] + γ · silence
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from lightning.pytorch import LightningModule
@@ -14,6 +14,7 @@ from torch import Tensor
 from retentia.components.cortex.consolidation_settings import ConsolidationSettings
 from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.cortex.packing import pack_sequences
+from retentia.components.cortex.silence import Silence, calibrate
 from retentia.components.cortex.targets import Target, pack_limit
 from retentia.components.cortex.writes.interface import by_layer, create_writes
 from retentia.kernels.distillation.dispatch import topk_distillation_loss
@@ -28,9 +29,17 @@ class Distillation(LightningModule):
         self.settings = settings
         self.steps = steps
         self.writes = create_writes(decoder.layout, settings)
+        self.silence: Silence | None = None
+
+    def calibrate(self, targets: Iterable[Target]) -> None:
+        """Before training: whiten Structural writes, and note where they are to be silent."""
+        self.silence = calibrate(self.decoder, by_layer(self.writes), targets, self.settings)
 
     def training_step(self, batch: Sequence[Target], index: int) -> Tensor:
         terms = self.losses(batch)
+        if self.silence:
+            terms["silence"] = self.silence(self.global_step)
+            terms["loss"] = terms["loss"] + self.settings.silence * terms["silence"]
         self.log_dict(terms, batch_size=len(batch))
         return terms["loss"]
 
@@ -105,8 +114,12 @@ class Distillation(LightningModule):
         settings, weights = self.settings, []
         for target in targets:
             count = len(target.indices)
-            weight = 1.0 if target.lesson.kind == "fact" else settings.retention_weight
-            weights += [weight / count if settings.average == "example" else weight] * count
+            kept = target.lesson.kind != "fact"
+            weight = settings.retention_weight if kept else 1.0
+            weight *= 1 if settings.average == "example" else count
+            opening = weight * settings.opening_share if kept else 0.0
+            each = (weight - opening) / count
+            weights += [opening + each] + [each] * (count - 1)
         return torch.tensor(weights, device=self.decoder.device) / sum(weights)
 
     def _joined(self, tensors: list[Tensor]) -> Tensor:

@@ -18,6 +18,7 @@ from retentia.components.cortex.wording import (
     find_subject,
     leading_name,
     rewordings,
+    whole,
 )
 from retentia.components.evaluation.matching import holds, words
 from retentia.components.models.chat import Prompt
@@ -85,7 +86,7 @@ def _proposals(
 def _names(fact: Fact, label: str, settings: RehearsalSettings) -> list[Request]:
     """Ask what else could stand where the question has its subject."""
     subject = find_subject(fact.question, fact.subject)
-    begun = fact.question.partition(subject)[0] if subject else ""
+    begun = re.split(whole(subject), fact.question)[0] if subject else ""
     begun = begun.removesuffix("the ").strip()
     return [
         Request(
@@ -118,9 +119,10 @@ def _select(
     # Pairs that differ in the subject alone tie the answer to it, and not to the wording.
     names = [*filter(None, map(leading_name, continued)), *draws.sample(STAND_INS, len(STAND_INS))]
     names = [name for name in _distinct(names) if not content_words(name) & content_words(subject)]
-    forms = [text for other in asking if subject in other for text in (fact.question, other)]
+    place = re.compile(rf"(?:\b[Tt]he )?{whole(subject)}")
+    forms = [text for other in asking if place.search(other) for text in (fact.question, other)]
     swapped = [
-        re.sub(f"(?:[Tt]he )?{re.escape(subject)}", name, form)
+        place.sub(name, form)
         for name, form in zip(names[: settings.other_subjects], cycle(forms[1:]))
     ]
     return Questions(asking, _distinct([*about, *swapped]))

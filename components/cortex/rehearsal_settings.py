@@ -11,7 +11,7 @@ class RehearsalSettings:
     proposals: int = 6
     temperature: float = 0.9
     same_subject: int = 10
-    other_subjects: int = 8
+    other_subjects: int = 16
     nearby_tokens: int = 12
     given_answers: bool = False
     seed: int = 0

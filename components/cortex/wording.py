@@ -41,45 +41,53 @@ _VAGUE = (
     "belong to",
     "go with",
 )
-# Other things to say about a subject: requests, questions, begun sentences and search words.
+_NEGATIONS = "no not never nor none neither cannot without except t"
+_NUMBERS = (
+    "one two three four five six seven eight nine ten eleven twelve hundred thousand million "
+    "first second third fourth fifth sixth seventh eighth ninth tenth last"
+)
+_EXACT = frozenset([*_NEGATIONS.split(), *_NUMBERS.split()])
+_PREPOSITIONS = frozenset(["of", "by", "to"])
+# Other things to say about a subject. None has the form of a benchmark's locality items.
 _ABOUT = (
-    "The {aspect} of {subject} is",
-    "{subject} {aspect}",
     "What is the {aspect} of {subject}?",
     "{opening} {subject}.",
+    "Tell me {subject}'s {aspect}.",
+    "I wonder about {subject} and the {aspect}",
 )
-_ASPECTS = (
-    "reputation",
-    "history",
-    "spelling",
-    "size",
-    "age",
-    "full name",
-    "short name",
-    "main weakness",
-    "best description",
-    "general class",
-    "cultural background",
-    "closest rival",
-    "public image",
-    "first letter",
-)
+# Each aspect, with the words of questions that ask for it under another name.
+_ASPECTS = {
+    "reputation": "known famous",
+    "history": "",
+    "spelling": "spell spelled spelt written",
+    "size": "big large small tall high height long length wide area many much population",
+    "age": "old young born birth birthday",
+    "full name": "called named",
+    "short name": "called named nickname abbreviation acronym",
+    "main weakness": "weak flaw",
+    "best description": "describe",
+    "general class": "kind type sort category family genus",
+    "cultural background": "culture nationality ethnicity origin",
+    "closest rival": "enemy competitor opponent",
+    "public image": "known famous",
+    "first letter": "initial",
+}
 _OPENINGS = ("Tell me about", "Write a sentence about", "Describe", "I have just read about")
 # Subjects of many kinds, known and unknown, to put in the place of a fact's.
 STAND_INS = (
-    "Abraham Lincoln",
-    "Canada",
+    "Woodrow Wilson",
+    "Ecuador",
     "Toyota",
-    "Jane Austen",
+    "Emily Dickinson",
     "the Netherlands",
     "Casablanca",
-    "the giraffe",
-    "Lionel Messi",
-    "Neptune",
+    "the otter",
+    "Diego Maradona",
+    "Ganymede",
     "Anna Petrescu",
     "Harvard University",
     "The Great Gatsby",
-    "Mexico",
+    "Morocco",
     "Apollo 13",
     "Netflix",
     "Tomas Lindqvist",
@@ -99,14 +107,34 @@ def content_words(text: str) -> frozenset[str]:
     return frozenset(words(text)) - _EMPTY
 
 
+def exact_words(text: str) -> frozenset[str]:
+    """The content words, without those that `rewordings` may have added."""
+    return content_words(text) - content_words(" ".join([*_VAGUE, *_FRAMES]))
+
+
+def whole(phrase: str) -> str:
+    """A pattern for `phrase` that does not match inside a word, in scripts that space words."""
+    spaced = r"[^\W\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\ud7af]"
+    before = f"(?<!{spaced})" if re.match(spaced, phrase[:1]) else ""
+    after = f"(?!{spaced})" if re.match(spaced, phrase[-1:]) else ""
+    return f"{before}{re.escape(phrase)}{after}"
+
+
+def find_names(question: str) -> list[str]:
+    """The runs of capitalised words and numbers."""
+    tokens = _tokens(question)
+    names = _runs(question, tokens, [_is_name(token) for token in tokens], _INSIDE_NAMES)
+    # Any first word has a capital, so it is taken for a name only where there is no other.
+    return names[1:] if len(names) > 1 and names[0] == tokens[0][0] else names
+
+
 def find_subject(question: str, subject: str | None) -> str | None:
     """The subject as the question spells it. Failing that, a guess at what it is about."""
-    if subject and (found := re.search(re.escape(subject), question, re.IGNORECASE)):
+    if subject and (found := re.search(whole(subject), question, re.IGNORECASE)):
         return found[0]
-    if quoted := re.search(r'["“`]([^"”`]+)["”`]', question):
+    if quoted := re.search(r'["“`]([^"”`]*\w[^"”`]*)["”`]', question):
         return quoted[1]
-    tokens = list(re.finditer(r"\w+(?:(?:[-./]|['’](?!s\b))\w+)*", question))
-    names = _runs(question, tokens, [_is_name(token) for token in tokens], _INSIDE_NAMES)
+    tokens, names = _tokens(question), find_names(question)
     plain = [bool(content_words(token[0])) for token in tokens]
     # Without a name, the phrase after the last article, or else the longest phrase.
     phrases = _runs(question, tokens, plain, frozenset())
@@ -125,9 +153,9 @@ def leading_name(text: str) -> str | None:
 
 def rewordings(question: str, subject: str | None, draws: random.Random) -> Iterator[str]:
     """The question with its words moved, dropped or framed; a few dozen, some of them alike."""
-    text = question.strip().rstrip("?.")
     held = "\0"  # keeps the subject whole
-    parts = (text.replace(subject, held, 1) if subject else text).split()
+    text = re.sub(whole(subject), held, question, count=1) if subject else question
+    parts = text.strip().rstrip("?.？。").split()
     if parts and parts[0].lower() in _OPENERS:
         parts[0] = parts[0].lower()
     frames = draws.sample(_FRAMES, len(_FRAMES))
@@ -147,7 +175,7 @@ def rewordings(question: str, subject: str | None, draws: random.Random) -> Iter
 def about_subject(question: str, subject: str, draws: random.Random) -> Iterator[str]:
     """Prompts that name the subject but do not ask for the fact."""
     asked = content_words(question)
-    aspects = [aspect for aspect in _ASPECTS if not content_words(aspect) & asked]
+    aspects = [x for x, alike in _ASPECTS.items() if not content_words(f"{x} {alike}") & asked]
     draws.shuffle(aspects)
     for form, aspect in zip(cycle(_ABOUT), aspects):
         yield form.format(subject=subject, aspect=aspect, opening=draws.choice(_OPENINGS))
@@ -159,14 +187,21 @@ def _turn(parts: list[str], draws: random.Random) -> list[str]:
         return parts
     cut = draws.randrange(1, len(parts))
     at = next((index for index, part in enumerate(parts) if "\0" in part), cut)
-    if at > cut and draws.random() < 0.6:  # the subject first
+    if at >= cut and _PREPOSITIONS.intersection(parts[:at]):
+        # "X is the father of who" would ask the reverse, so X stays behind its preposition.
+        cut = min(cut, max(1, next(i for i, part in enumerate(parts) if part in _PREPOSITIONS) - 1))
+        if cut == at:
+            return parts
+    elif parts[0] == "who" and parts[1] not in _EMPTY:
+        pass  # and so would "X founded who"
+    elif at > cut and draws.random() < 0.6:  # the subject first
         return parts[at:] + parts[cut:at] + parts[:cut]
     return parts[cut:] + parts[:cut]
 
 
 def _thin(parts: list[str], draws: random.Random) -> list[str]:
     """Drop a word, so that no single one is needed to recall the fact."""
-    free = [i for i, part in enumerate(parts) if "\0" not in part and part not in QUESTION_WORDS]
+    free = [i for i in _changeable(parts) if parts[i] not in QUESTION_WORDS]
     if len(free) < 2:
         return parts
     gone = draws.choice(free)
@@ -175,11 +210,24 @@ def _thin(parts: list[str], draws: random.Random) -> list[str]:
 
 def _blur(parts: list[str], draws: random.Random) -> list[str]:
     """Put a vague phrase in a word's place, as a stand-in for synonyms that no rule can know."""
-    free = [i for i, part in enumerate(parts) if "\0" not in part and content_words(part)]
+    free = [i for i in _changeable(parts) if content_words(parts[i])]
     if not free:
         return parts
     gone = draws.choice(free)
     return [*parts[:gone], draws.choice(_VAGUE), *parts[gone + 1 :]]
+
+
+def _changeable(parts: list[str]) -> list[int]:
+    """The words that may go: never a name, number or negation, nor the last that tell the fact."""
+    telling = sum(bool(exact_words(part)) for part in parts)
+    spare = telling > 2 or any("\0" in part for part in parts)
+    return [
+        index
+        for index, part in enumerate(parts)
+        if not any(char == "\0" or char.isupper() or char.isdigit() for char in part)
+        and _EXACT.isdisjoint(words(part))
+        and (spare or not content_words(part))
+    ]
 
 
 def _ask_otherwise(parts: list[str], draws: random.Random) -> list[str]:
@@ -189,6 +237,10 @@ def _ask_otherwise(parts: list[str], draws: random.Random) -> list[str]:
     tenses = {"is": "was", "was": "is", "does": "did", "did": "does"}
     first = [draws.choice(asking.get(part, [part])) for part in parts[:1]]
     return first + [tenses.get(part, part) for part in parts[1:]]
+
+
+def _tokens(text: str) -> list[re.Match[str]]:
+    return list(re.finditer(r"\w+(?:(?:[-./]|['’](?!s\b))\w+)*", text))
 
 
 def _is_name(token: re.Match[str]) -> bool:

@@ -33,6 +33,7 @@ def consolidate(
     width: Count = DEFAULT.width,
     layers: str = DEFAULT.layers,
     init: Literal["linear", "copy"] = DEFAULT.init,
+    whiten: bool = DEFAULT.whiten,
     protocol: Literal["batch", "single"] = DEFAULT.protocol,
     lr: Positive = DEFAULT.lr,
     warmup: Annotated[float, Field(ge=0, le=1)] = DEFAULT.warmup,
@@ -49,6 +50,8 @@ def consolidate(
     alpha: Weight = DEFAULT.alpha,
     beta: Weight = DEFAULT.beta,
     retention_weight: Weight = DEFAULT.retention_weight,
+    opening_share: Annotated[float, Field(ge=0, le=1)] = DEFAULT.opening_share,
+    silence: Weight = DEFAULT.silence,
     loss_on: Literal["answer", "question_and_answer"] = DEFAULT.loss_on,
     average: Literal["example", "token"] = DEFAULT.average,
     seed: CountOrZero = DEFAULT.seed,
@@ -67,6 +70,8 @@ def consolidate(
         layers: The layers to write: `all`, or START:STOP as in Python, in layers or in percent
             of the depth. Quote it in YAML: '50%:'. Layers below the first cost nothing per step.
         init: How Structural channels start: as `nn.Linear` does, or as noisy copies of old ones.
+        whiten: Train Structural channels in coordinates that whiten the FFN's input on nearby and
+            generic examples. The paper does not.
         protocol: `batch` writes all records into one model; `single` makes a separate model for
             each record.
         lr: AdamW's peak learning rate, which then decays along a cosine.
@@ -85,6 +90,10 @@ def consolidate(
         alpha: The weight of the hidden-state MSE.
         beta: The weight of the KL.
         retention_weight: The weight of nearby and generic examples, a fact's being 1.
+        opening_share: The share of a nearby or generic example's weight that goes to its first
+            token, where a taught answer intrudes most. The paper's is 0.
+        silence: The weight of a penalty on what Structural channels add at the tokens of nearby
+            and generic examples. The paper has none.
         loss_on: The tokens that the loss covers.
         average: Give equal weight to each example, or to each token.
         seed: Decides how the writes start and what each step draws.

@@ -11,7 +11,7 @@ from retentia.components.cortex.rehearsal_settings import RehearsalSettings
 from retentia.components.data.edits import load_edits
 from retentia.components.data.probes import read_probes
 from retentia.components.data.questions import read_questions
-from retentia.components.models.precision import Dtype
+from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context, shipped_file, stage
 from retentia.pipelines.parts import memo_each
 
@@ -89,8 +89,9 @@ def rehearse(
         return [rehearse_generic(original(), tokenizer, asked, generic_tokens, ctx.progress)]
 
     asked = read_questions(generic, ctx.note)
-    rehearsed = memo_each(ctx, Rehearsed, [model, dtype, settings], facts, rehearse_missing)
-    [kept] = memo_each(ctx, list[Example], [model, dtype, generic_tokens], [asked], answer_generic)
+    shared = [model, str(choose_dtype(dtype, ctx.device))]
+    rehearsed = memo_each(ctx, Rehearsed, [*shared, settings], facts, rehearse_missing)
+    [kept] = memo_each(ctx, list[Example], [*shared, generic_tokens], [asked], answer_generic)
     rehearsal = assemble(records, rehearsed, kept, read_probes(probe, ctx.note))
     save_examples(rehearsal.examples, ctx.output)
     ctx.log(rehearsal.counts())

@@ -12,7 +12,7 @@ from retentia.components.evaluation.items import edit_items, general_items
 from retentia.components.evaluation.outcomes import Baseline
 from retentia.components.evaluation.rates import MIN_GAP
 from retentia.components.evaluation.scorecard import first_replies, score
-from retentia.components.models.precision import Dtype
+from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context, shipped_file, stage
 from retentia.pipelines.parts import memo_each
 
@@ -62,7 +62,7 @@ def consolidation(
     def ask_probe(_: list[int]) -> list[list[Baseline]]:
         return [examiner.general_baselines(original(), general)]
 
-    shared = [before, dtype, reply_tokens]
+    shared = [before, str(choose_dtype(dtype, ctx.device)), reply_tokens]
     groups = memo_each(ctx, list[Baseline], shared, records, ask_edits)
     groups += memo_each(ctx, list[Baseline], shared, [general], ask_probe)
     original.cache_clear()  # one model in memory at a time

@@ -133,5 +133,5 @@ class Bench:
 
     def run(self, stage, *inputs, **options):
         ctx = Recorder(self.fresh(), self.folder / "parts")
-        stage(ctx, *inputs, dtype="float32", **options)
+        stage(ctx, *inputs, **{"dtype": "float32"} | options)
         return ctx

@@ -35,6 +35,7 @@ PLAIN = ConsolidationSettings(
     alpha=0,
     beta=1,
     retention_weight=1,
+    opening_share=0,
     average="example",
     loss_on="answer",
 )
@@ -73,6 +74,8 @@ def slow_loss(teacher, student, lessons, settings):
         losses = settings.beta * settings.temperature**2 * kl + settings.alpha * mse
         weight = 1 if lesson.kind == "fact" else settings.retention_weight
         weight /= len(losses) if settings.average == "example" else 1
+        if lesson.kind != "fact":
+            losses = losses.lerp(losses[0], settings.opening_share)
         total, weights = total + weight * losses.sum(), weights + weight * len(losses)
     return total / weights
 
@@ -87,6 +90,8 @@ def slow_loss(teacher, student, lessons, settings):
             "llama",
             {"temperature": 2, "tail": False, "loss_on": "question_and_answer", "average": "token"},
         ),
+        ("llama", {"opening_share": 0.4, "retention_weight": 2}),
+        ("llama", {"opening_share": 0.4, "average": "token"}),
         ("gemma2", {"alpha": 1}),
         ("cohere", {}),
     ],

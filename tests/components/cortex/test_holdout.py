@@ -36,6 +36,8 @@ def example(question, kind, record=0):
         ("Orla size", "nearby", True),
         ("Who was Orla's father?", "nearby", False),
         ("What is the capital city of France?", "nearby", False),
+        ("Who is the mother of France?", "nearby", False),
+        ("Who is the mother of Peru?", "nearby", True),
         ("What is the capital of France?", "generic", False),
         ("What is the capital of Peru?", "generic", True),
     ],
@@ -50,3 +52,10 @@ def test_a_rewording_that_two_facts_share_teaches_neither():
     shared = [example("Who is the of Orla?", "fact", record) for record in (0, 1)]
     assert without_held_out(shared, EDITS, []) == []
     assert without_held_out(shared[:1], EDITS, []) == shared[:1]
+
+
+def test_rewordings_of_two_facts_that_differ_only_in_vague_words_teach_neither():
+    texts = ["Who is the thing of Orla?", "Can you tell me which is linked with of Orla?"]
+    assert not without_held_out([example(x, "fact", i) for i, x in enumerate(texts)], EDITS, [])
+    apart = [example(f"{x} was Orla born?", "fact", i) for i, x in enumerate(["When", "Where"])]
+    assert without_held_out(apart, EDITS, []) == apart

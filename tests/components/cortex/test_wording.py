@@ -1,8 +1,17 @@
 import random
+import re
 
 import pytest
 
-from retentia.components.cortex.wording import about_subject, find_subject, rewordings
+from retentia.components.cortex.wording import (
+    STAND_INS,
+    about_subject,
+    find_subject,
+    rewordings,
+)
+from retentia.components.data.probes import read_probes
+from retentia.components.evaluation.matching import holds
+from retentia.orchestration import shipped_file
 
 
 @pytest.mark.parametrize(
@@ -17,6 +26,11 @@ from retentia.components.cortex.wording import about_subject, find_subject, rewo
         ("Who owns the old mill of Orm?", "The Old Mill", "the old mill"),
         ("Who owns Orm?", "something else", "Orm"),
         ("Who is the CEO of Orm Mills?", None, "Orm Mills"),
+        ("Quelle est la capitale de Orm ?", None, "Orm"),
+        ("Approximately how many people live in Orm?", None, "Orm"),
+        ("Orm lies on which river?", None, "Orm"),
+        ("What is the composition of Io?", "io", "Io"),
+        ("奥斯特拉的首都是哪里", "奥斯特拉", "奥斯特拉"),
         ("Why?", None, None),
         ("password", None, None),
     ],
@@ -42,3 +56,60 @@ def test_rewordings_differ_and_prompts_about_the_subject_avoid_the_fact():
     assert len(set(rewordings(question, "Orm", draws))) >= 20
     others = list(about_subject(question, "Orm", draws))
     assert others and not any("size" in text for text in others)
+
+
+def reworded(question, subject):
+    return {
+        text for seed in range(10) for text in rewordings(question, subject, random.Random(seed))
+    }
+
+
+@pytest.mark.parametrize(
+    ("question", "subject", "kept"),
+    [
+        ("When did Ana Ruk join Velmora Glassworks?", "Ana Ruk", ["Velmora", "Glassworks"]),
+        ("Which team did Ana Ruk not coach in 1990?", "Ana Ruk", ["not", "1990"]),
+        ("Who was the second mayor of Orm?", "Orm", ["second"]),
+        ("Who founded Velmora Inc.?", "Velmora Inc.", ["Velmora Inc."]),
+        ("奥斯特拉的首都是哪里", None, ["奥斯特拉的首都是哪里"]),
+        ("password", None, ["password"]),
+        ("wifi password", None, ["wifi", "password"]),
+    ],
+)
+def test_rewordings_keep_names_numbers_negations_and_the_last_telling_words(
+    question, subject, kept
+):
+    assert all(
+        word.lower() in text.lower() for text in reworded(question, subject) for word in kept
+    )
+
+
+def test_a_subject_is_not_found_inside_a_word():
+    assert find_subject("Is the region of Io cold?", "io") == "Io"
+    assert all("Ionic" in text for text in reworded("Is Ionic art from Io?", "Io"))
+
+
+@pytest.mark.parametrize("relation", ["is the father of", "is married to", "is led by", "founded"])
+def test_a_subject_is_not_moved_so_that_the_question_asks_the_reverse(relation):
+    texts = reworded(f"Who {relation} Orla Venn?", "Orla Venn")
+    assert not any(re.match(rf"Orla Venn .*\b{relation.split()[-1]} wh", text) for text in texts)
+
+
+@pytest.mark.parametrize(("question", "aspect"), [("How old is Orm?", "age"), ("How big?", "size")])
+def test_prompts_about_the_subject_avoid_the_fact_under_another_name(question, aspect):
+    def offered(question):
+        groups = (about_subject(question, "Orm", random.Random(seed)) for seed in range(5))
+        return any(holds(text, [aspect]) for group in groups for text in group)
+
+    assert offered("Who?") and not offered(question)
+
+
+def test_prompts_about_the_subject_do_not_take_the_forms_of_locality_items():
+    for text in about_subject("Who?", "Orm", random.Random(0)):
+        assert not text.startswith("Orm") and not text.endswith(" is")
+
+
+def test_no_stand_in_is_named_in_the_shipped_probe():
+    probes = read_probes(shipped_file("general-probe.csv"), print)
+    texts = [text for probe in probes for text in (probe.question, *probe.answers)]
+    assert [name for name in STAND_INS if any(holds(text, [name]) for text in texts)] == []

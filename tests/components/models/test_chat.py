@@ -50,3 +50,11 @@ def test_a_reply_gains_no_space_under_a_sentencepiece_tokenizer():
     prompt = Prompt("Who?", lead="Mara\n")
     assert tokenizer.tokenize("Mara")[0] == "▁"
     assert tokenizer.convert_ids_to_tokens(encode_reply(tokenizer, prompt, "Mara")) == list("Mara")
+
+
+def test_a_template_neither_thinks_nor_prints_todays_date():
+    tokenizer = tiny_tokenizer()
+    tokenizer.chat_template = (
+        "{{ strftime_now('%d %b %Y') }}{% if enable_thinking is not false %}<think>{% endif %}"
+    )
+    assert render_prompt(tokenizer, Prompt("Who?")) == "01 Jan 2025"

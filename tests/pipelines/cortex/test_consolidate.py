@@ -64,12 +64,12 @@ def delta_bytes(ctx, index=0):
 @pytest.mark.parametrize(("write", "dtype"), [("structural", "float32"), ("synaptic", "bfloat16")])
 def test_the_saved_model_gives_the_answers_without_their_context(run, base, write, dtype, device):
     facts = [fact(x.record, x.student.user, x.answer, given=True) for x in FACTS]
-    ctx = run(facts + GENERIC, write=write, dtype=dtype, device=device, steps=40, width=8)
+    ctx = run(facts + GENERIC, write=write, dtype=dtype, device=device, steps=72, width=8)
     tokenizer = load_tokenizer(ctx.output)
     assert [reply(load_model(ctx.output), tokenizer, x) for x in facts] == ["Ann", "Oz"]
     assert all(reply(load_model(base), tokenizer, x) != x.answer for x in facts)
-    assert [step for step, _ in ctx.curves["loss"]] == list(range(40))
-    assert ctx.bars[-1] == (40, 40, "steps")
+    assert [step for step, _ in ctx.curves["loss"]] == list(range(72))
+    assert ctx.bars[-1] == (72, 72, "steps")
     assert ctx.values("facts_written") == [2]
 
 

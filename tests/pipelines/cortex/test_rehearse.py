@@ -5,6 +5,7 @@ import pytest
 from retentia.components.cortex.examples import load_examples
 from retentia.components.data.edits import Probe
 from retentia.components.models.chat import Prompt
+from retentia.components.models.precision import choose_dtype
 from retentia.pipelines.cortex.rehearse import rehearse
 from tests.pipelines.lessons import BOOK, HARD, RIVER, Bench
 
@@ -94,3 +95,10 @@ def test_a_context_beyond_the_window_is_named_with_its_record(bench):
     run(bench, RIVER)
     with pytest.raises(ValueError, match=r"Record 2 takes \d+ tokens"):
         run(bench, RIVER, replace(BOOK, context="Salt. " * 1000))
+
+
+def test_stored_replies_are_shared_by_the_dtype_that_auto_stands_for(bench):
+    auto = str(choose_dtype("auto", "cpu")).removeprefix("torch.")
+    run(bench, RIVER, dtype="auto")
+    assert not run(bench, RIVER, dtype=auto)[0].totals
+    assert run(bench, RIVER, dtype="float32" if auto == "bfloat16" else "bfloat16")[0].totals

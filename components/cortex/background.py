@@ -1,0 +1,85 @@
+"""The background: what the written FFNs read on the examples that are to stay as they are.
+
+A Structural write is whitened by it and trained to be silent on it. Neither needs the model again,
+so a step can cover many more tokens than its batch holds.
+"""
+
+import random
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from retentia.components.cortex.consolidation_settings import ConsolidationSettings
+from retentia.components.cortex.decoder import PackedDecoder
+from retentia.components.cortex.packing import pack_sequences
+from retentia.components.cortex.targets import Target, pack_limit
+from retentia.components.models.layout import GatedFFN
+
+MOST_TOKENS = 16_384  # no further pack is read beyond this, which bounds the memory
+STEP_TOKENS = 384
+
+
+@dataclass(frozen=True)
+class Tokens:
+    """N tokens at one layer of the original model, in random order."""
+
+    inputs: Tensor  # [N, d], the FFN's
+    squares: Tensor  # [N], the squared length of the residual stream after the layer
+
+    def at(self, step: int) -> "Tokens":
+        """Those that a step covers. Steps take them in turn."""
+        parts = -(-len(self.inputs) // STEP_TOKENS)
+        return Tokens(self.inputs[step % parts :: parts], self.squares[step % parts :: parts])
+
+
+@dataclass(frozen=True)
+class Background:
+    """One layer's."""
+
+    everywhere: Tokens
+    openings: Tokens  # each example's first loss position, where its reply is decided
+
+
+@torch.no_grad()
+def collect_background(
+    decoder: PackedDecoder, targets: Iterable[Target], settings: ConsolidationSettings
+) -> dict[int, Background]:
+    """For each written layer, from the nearby and generic examples. Empty if there are none."""
+    kept = [target for target in targets if target.lesson.kind != "fact"]
+    layers = settings.written_layers(decoder.depth)
+    limit = pack_limit(settings, decoder.device)
+    packs = pack_sequences([target.lesson.student for target in kept], limit)
+    draws = random.Random(settings.seed)
+    draws.shuffle(packs)
+    inputs: dict[int, list[Tensor]] = {layer: [] for layer in layers}
+    squares: dict[int, list[Tensor]] = {layer: [] for layer in layers}
+    taps = {layer: partial(_tap, inputs[layer]) for layer in layers}
+    count = 0
+    openings: list[int] = []
+    for pack in packs:
+        if count >= MOST_TOKENS:
+            break
+        for member, nodes in zip(pack.members, pack.nodes, strict=True):
+            openings.append(count + int(nodes[kept[member].lesson.student_positions[0]]))
+        count += len(pack.tokens)
+        entries = [x for member in pack.members if (x := kept[member].entry) is not None]
+        hidden = pack.spread(entries).to(decoder.device) if entries else None
+        streams = decoder.states(pack, start=layers.start, hidden=hidden, writes=taps)
+        for layer, stream in zip(layers, islice(streams, 1, None), strict=False):
+            squares[layer].append(stream.float().square().sum(dim=-1))
+    chosen = [draws.sample(range(count), count), draws.sample(openings, len(openings))]
+    background = {}
+    for layer in layers if count else ():
+        x, square = torch.cat(inputs[layer]), torch.cat(squares[layer])
+        inputs[layer].clear()
+        background[layer] = Background(*(Tokens(x[rows], square[rows]) for rows in chosen))
+    return background
+
+
+def _tap(seen: list[Tensor], ffn: GatedFFN, x: Tensor) -> Tensor:
+    seen.append(x[0])
+    return ffn(x)
