@@ -1,6 +1,6 @@
 """Runs a frozen model's own layers over a pack: from any layer, to any layer, with writes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -12,8 +12,9 @@ from transformers import PreTrainedModel
 
 from retentia.components.cortex.packing import Pack, pack_sequences
 from retentia.components.cortex.tree_attention import split_blocks, using_tree_attention
-from retentia.components.cortex.writes.interface import Write
 from retentia.components.models.layout import GatedFFN, find_layout, unsupported_architecture
+
+Written = Callable[[GatedFFN, Tensor], Tensor]  # a write: from the FFN and its input to the output
 
 
 class PackedDecoder:
@@ -31,7 +32,7 @@ class PackedDecoder:
         *,
         start: int = 0,
         hidden: Tensor | None = None,
-        writes: Mapping[int, Write] | None = None,
+        writes: Mapping[int, Written] | None = None,
         rows: Tensor | None = None,
         recompute: bool = False,
     ) -> Iterator[Tensor]:
@@ -88,7 +89,7 @@ class PackedDecoder:
         self,
         index: int,
         arguments: dict[str, Any],
-        write: Write | None,
+        write: Written | None,
         rows: Tensor | None,
         stream: Tensor,
     ) -> Tensor:
@@ -128,7 +129,7 @@ class PackedDecoder:
 class _WrittenFFN(nn.Module):
     """Stands in for a layer's FFN during one call."""
 
-    def __init__(self, ffn: GatedFFN, write: Write | None, rows: Tensor | None) -> None:
+    def __init__(self, ffn: GatedFFN, write: Written | None, rows: Tensor | None) -> None:
         super().__init__()
         self.compute = ffn if write is None else partial(write, ffn)
         self.rows = rows

@@ -6,7 +6,6 @@ that ask for something else keep the answers that it gives without.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import cycle
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
@@ -45,10 +44,8 @@ def rehearse_facts(
     requests = []
     for teacher, group in zip(teachers, questions, strict=True):
         requests += [teacher.request(tokenizer, question) for question in group.asking]
-        # A fact intrudes mostly at a reply's first token, which weighs more in a short example.
-        lengths = cycle([1, 1, settings.nearby_tokens])
         requests += [
-            Request(_student(question, number), next(lengths), teacher.label)
+            Request(_student(question, number), settings.nearby_tokens, teacher.label)
             for number, question in enumerate(group.nearby)
         ]
     replies = iter(generate(model, tokenizer, requests, progress, "answers"))

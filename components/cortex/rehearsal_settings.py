@@ -10,8 +10,8 @@ class RehearsalSettings:
     questions: int = 18
     proposals: int = 6
     temperature: float = 0.9
-    same_subject: int = 10
-    other_subjects: int = 16
-    nearby_tokens: int = 12
+    same_subject: int = 8
+    other_subjects: int = 12
+    nearby_tokens: int = 14
     given_answers: bool = False
     seed: int = 0

@@ -59,7 +59,8 @@ def rehearse(
             original model's replies.
         other_subjects: Questions per fact that are worded like its own but have another subject.
             They too keep the original's replies.
-        nearby_tokens: How much is kept of every third such reply. The others keep one token.
+        nearby_tokens: How much is kept of those replies. It should reach past the place where
+            an answer would stand, or the fact spreads to that place.
         given_answers: Where the teacher misses the answer, train on the given one. That lifts
             CR's numerator alone, so report CR without it.
         generic: A text file with a question on each line. They keep the original's replies.
