@@ -20,28 +20,20 @@ from retentia.components.cortex.targets import Target, pack_limit
 from retentia.components.models.layout import GatedFFN
 
 MOST_TOKENS = 16_384  # no further pack is read beyond this, which bounds the memory
-STEP_TOKENS = 384
+STEP_TOKENS = 1024
 
 
 @dataclass(frozen=True)
-class Tokens:
+class Background:
     """N tokens at one layer of the original model, in random order."""
 
     inputs: Tensor  # [N, d], the FFN's
     squares: Tensor  # [N], the squared length of the residual stream after the layer
 
-    def at(self, step: int) -> "Tokens":
+    def at(self, step: int) -> "Background":
         """Those that a step covers. Steps take them in turn."""
         parts = -(-len(self.inputs) // STEP_TOKENS)
-        return Tokens(self.inputs[step % parts :: parts], self.squares[step % parts :: parts])
-
-
-@dataclass(frozen=True)
-class Background:
-    """One layer's."""
-
-    everywhere: Tokens
-    openings: Tokens  # each example's first loss position, where its reply is decided
+        return Background(self.inputs[step % parts :: parts], self.squares[step % parts :: parts])
 
 
 @torch.no_grad()
@@ -59,25 +51,21 @@ def collect_background(
     squares: dict[int, list[Tensor]] = {layer: [] for layer in layers}
     taps = {layer: partial(_tap, inputs[layer]) for layer in layers}
     count = 0
-    openings: list[int] = []
     for pack in packs:
         if count >= MOST_TOKENS:
             break
-        for member, nodes in zip(pack.members, pack.nodes, strict=True):
-            openings.append(count + int(nodes[kept[member].lesson.student_positions[0]]))
         count += len(pack.tokens)
         entries = [x for member in pack.members if (x := kept[member].entry) is not None]
         hidden = pack.spread(entries).to(decoder.device) if entries else None
         streams = decoder.states(pack, start=layers.start, hidden=hidden, writes=taps)
         for layer, stream in zip(layers, islice(streams, 1, None), strict=False):
             squares[layer].append(stream.float().square().sum(dim=-1))
-    chosen = [draws.sample(range(count), count), draws.sample(openings, len(openings))]
-    background = {}
-    for layer in layers if count else ():
-        x, square = torch.cat(inputs[layer]), torch.cat(squares[layer])
-        inputs[layer].clear()
-        background[layer] = Background(*(Tokens(x[rows], square[rows]) for rows in chosen))
-    return background
+    order = draws.sample(range(count), count)
+    return {
+        layer: Background(torch.cat(inputs[layer])[order], torch.cat(squares[layer])[order])
+        for layer in layers
+        if count
+    }
 
 
 def _tap(seen: list[Tensor], ffn: GatedFFN, x: Tensor) -> Tensor:

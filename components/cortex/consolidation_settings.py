@@ -24,7 +24,7 @@ class ConsolidationSettings:
     steps: int | None = None
     rounds: int = 72
     fact_batch: int = 12
-    nearby_batch: int = 4
+    nearby_batch: int = 5
     generic_batch: int = 3
 
     temperature: float = 1.0

@@ -29,25 +29,18 @@ class Branch(Protocol):
 class Silence:
     """E_j sqrt(Σ_l ‖write_l(x_lj)‖² / ‖h_lj‖²) over the background tokens j that a step covers.
 
-    Half of the weight is on the tokens that open a reply. Unlike a square, the root keeps pressing
-    on a write that is already small.
+    Unlike a square, the root keeps pressing on a write that is already small.
     """
 
     layers: list[tuple[Branch, GatedFFN, Background]]
 
     def __call__(self, step: int) -> Tensor:
-        everywhere, openings = [], []
+        shares = []
         for write, ffn, background in self.layers:
-            x, y = background.everywhere.at(step), background.openings.at(step)
-            loudness = write.loudness(ffn, torch.cat([x.inputs, y.inputs]))
-            everywhere.append(loudness[: len(x.inputs)] / x.squares)
-            openings.append(loudness[len(x.inputs) :] / y.squares)
-        return (_mean_root(everywhere) + _mean_root(openings)) / 2
-
-
-def _mean_root(shares: list[Tensor]) -> Tensor:
-    # The root has no gradient at zero, where writes start.
-    return (torch.stack(shares).sum(dim=0).clamp(min=0) + 1e-8).sqrt().mean()
+            tokens = background.at(step)
+            shares.append(write.loudness(ffn, tokens.inputs) / tokens.squares)
+        # The root has no gradient at zero, where writes start.
+        return (torch.stack(shares).sum(dim=0).clamp(min=0) + 1e-8).sqrt().mean()
 
 
 def calibrate(
@@ -65,5 +58,5 @@ def calibrate(
         for layer, background in collect_background(decoder, targets, settings).items()
     ]
     for write, _, background in layers if settings.whiten else []:
-        write.whiten(background.everywhere.inputs)
+        write.whiten(background.inputs)
     return Silence(layers) if layers and settings.silence else None

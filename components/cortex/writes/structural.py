@@ -8,7 +8,7 @@ from retentia.components.cortex.consolidation_settings import ConsolidationSetti
 from retentia.components.models.layout import GatedFFN
 
 _COPY_NOISE = 0.1  # as a share of the copied weights' spread
-_RIDGE = 0.3  # directions with less than this share of the mean variance are not raised further
+_RIDGE = 0.1  # directions with less than this share of the mean variance are not raised further
 _PACE = 0.3  # whitened weights move this much slower, so that one learning rate suits every write
 
 

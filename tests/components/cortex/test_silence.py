@@ -68,13 +68,13 @@ def test_the_penalty_equals_its_formula_on_a_plain_forward_pass(layers):
         layer = model.model.layers[int(index)]
         change = added(layer.mlp, write.delta(), seen[layer.mlp][0])
         shares += change.square().sum(-1) / seen[layer][1].square().sum(-1)
-    expected = (shares.sqrt().mean() + shares[:, 2].sqrt().mean()) / 2
+    expected = shares.sqrt().mean()
     assert module.silence(0).item() == pytest.approx(expected.item(), rel=1e-3)
 
 
 def test_steps_take_the_background_tokens_in_turn(monkeypatch):
     monkeypatch.setattr(background, "STEP_TOKENS", 3)
-    tokens = background.Tokens(torch.arange(8)[:, None], torch.arange(8))
+    tokens = background.Background(torch.arange(8)[:, None], torch.arange(8))
     covered = [tokens.at(step).squares.tolist() for step in range(3)]
     assert max(map(len, covered)) == 3
     assert sorted(token for part in covered for token in part) == list(range(8))
