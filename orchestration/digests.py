@@ -3,8 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import BinaryIO
 
 _LENGTH = 32  # hex digits of SHA-256
 _NOT_CONTENT = {
@@ -22,9 +23,33 @@ def digest_value(value: object) -> str:
     return digest_bytes(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
 
 
+def digest_stream(file: BinaryIO) -> str:
+    hashed = hashlib.sha256()
+    while chunk := file.read(2**20):
+        hashed.update(chunk)
+    return hashed.hexdigest()[:_LENGTH]
+
+
 def digest_file(path: Path) -> str:
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:_LENGTH]
+        return digest_stream(file)
+
+
+def digest_listing(name: str, files: Mapping[str, str]) -> str:
+    """A folder counts by its files. A file, listed as "", by its content and its suffix."""
+    return digest_value([Path(name).suffix.lower(), files[""]] if "" in files else files)
+
+
+def digest_path(path: Path) -> str:
+    if not path.is_dir():
+        return digest_listing(path.name, {"": digest_file(path)})
+    files = {file.relative_to(path).as_posix(): digest_file(file) for file in content_files(path)}
+    return digest_listing(path.name, files)
+
+
+def is_content(name: str) -> bool:
+    """Whether a relative path belongs to a user's folder."""
+    return {"", "..", *_NOT_CONTENT}.isdisjoint(name.split("/"))
 
 
 def content_files(folder: Path, _above: frozenset[Path] = frozenset()) -> Iterator[Path]:

@@ -5,9 +5,17 @@ from functools import cached_property
 from pathlib import Path
 
 from retentia.orchestration.errors import UsageError
+from retentia.orchestration.redaction import SECRETS
+from retentia.orchestration.store.folder_storage import write_whole
 from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.runs import Runs
-from retentia.orchestration.store.storage import Storage
+from retentia.orchestration.store.storage import (
+    URL,
+    Storage,
+    check_format,
+    create_store,
+    open_storage,
+)
 
 
 @dataclass(frozen=True)
@@ -15,15 +23,18 @@ class Workspace:
     """A folder with `results.duckdb`, `mlflow.db` and `.retentia/`, each made when first needed."""
 
     root: Path
+    store: str | None = None  # a folder or URL, in place of the one that the workspace remembers
 
     @classmethod
-    def at(cls, folder: Path) -> "Workspace":
+    def at(cls, folder: Path, store: str | None = None) -> "Workspace":
         root = folder.expanduser().resolve()
         if any(each.is_file() for each in (root, *root.parents)):
-            raise UsageError(
-                f"The workspace {folder} cannot be a folder, since a file is in its way."
-            )
-        return cls(root)
+            raise UsageError(f"The workspace {folder} cannot be a folder: a file is in its way.")
+        if store and URL.match(store) and not store.startswith("file://"):
+            if SECRETS.hide(store) != store:
+                raise UsageError("A store's URL is recorded, so keep credentials out of it.")
+            return cls(root, store.rstrip("/"))
+        return cls(root, store and str(Path(store.removeprefix("file://")).expanduser().resolve()))
 
     @property
     def private(self) -> Path:
@@ -35,7 +46,10 @@ class Workspace:
 
     @cached_property
     def storage(self) -> Storage:
-        return Storage(self.private / "store")
+        remembered = self._memory.read_text().strip() if self._memory.exists() else None
+        storage = open_storage(self.store or remembered or str(self.private / "store"))
+        check_format(storage)
+        return storage
 
     @cached_property
     def outputs(self) -> Outputs:
@@ -44,3 +58,16 @@ class Workspace:
     @cached_property
     def runs(self) -> Runs:
         return Runs(self.storage)
+
+    def prepare(self) -> None:
+        """Make the store if it is new, and remember it for the commands that name none."""
+        self.private.mkdir(parents=True, exist_ok=True)
+        create_store(self.storage)
+        if self.store == str(self.private / "store"):
+            self._memory.unlink(missing_ok=True)  # so that the workspace can still be moved
+        elif self.store:
+            write_whole(self._memory, self.store.encode())
+
+    @property
+    def _memory(self) -> Path:
+        return self.private / "store-location"

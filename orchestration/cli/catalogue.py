@@ -4,13 +4,12 @@ import inspect
 import json
 import re
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from retentia.orchestration.cli import text
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.spec.document import Document, locate
+from retentia.orchestration.spec.document import Document, locate, texts_in
 from retentia.orchestration.stages.declaration import Named, shipped_file
 from retentia.orchestration.stages.lookup import built_in_stages, target_of
 from retentia.orchestration.stages.signature import REQUIRED, read_signature
@@ -49,7 +48,7 @@ def stages(name: str | None) -> None:
 def new(spec: str, folder: Path) -> None:
     """Copy a spec with the files that it names by relative paths."""
     source = locate(spec)
-    named = [Path(value) for value in _texts(Document.read(source).data) if 0 < len(value) < 200]
+    named = [Path(value) for value in texts_in(Document.read(source).data) if 0 < len(value) < 200]
     inside = [path for path in named if not path.is_absolute() and ".." not in path.parts]
     files = dict.fromkeys(
         [Path(source.name), *(p for p in inside if (source.parent / p).is_file())]
@@ -63,14 +62,6 @@ def new(spec: str, folder: Path) -> None:
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(source.parent / file, folder / file)
         print(folder / file)
-
-
-def _texts(value: object) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _texts(item)
 
 
 def _doc(function: object) -> str:

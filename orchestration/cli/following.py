@@ -1,8 +1,7 @@
-"""`status` and `logs`. Both read the store, so they work while a run holds the database."""
+"""`status`, `logs` and `cancel`. They use the store, so they need no database."""
 
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice
@@ -10,6 +9,7 @@ from itertools import islice
 from retentia.orchestration.cli import text
 from retentia.orchestration.cli.progress import stage_label
 from retentia.orchestration.cli.summary import print_summary
+from retentia.orchestration.jobs.client import find_unstarted, unstarted
 from retentia.orchestration.planning.earlier import select_stages
 from retentia.orchestration.store.events import Event, Logged, StageChanged
 from retentia.orchestration.store.runs import RunReader
@@ -17,46 +17,87 @@ from retentia.orchestration.store.state import RunState
 from retentia.orchestration.workspace import Workspace
 
 _RUNS_LISTED = 20
+_POLL_SECONDS = 0.5
+_CANCEL_SECONDS = 30.0
 
 
 def status(workspace: Workspace, run: str | None) -> None:
     runs = workspace.runs
     if run is not None:
-        print_summary(runs.state(runs.find(run)), workspace)
+        if job := find_unstarted(workspace, run):
+            found = job.status()
+            print(text.printable(f"{job.name}: {found} on {job.address} (run {job.run_id})"))
+            if found == "failed":
+                print(text.printable(job.logs()), file=sys.stderr)
+        else:
+            print_summary(runs.state(runs.find(run)), workspace)
         return
-    states = [runs.state(info) for info in islice(runs.newest_first(), _RUNS_LISTED)]
-    if not states:
+    rows = [_run_row(runs.state(info)) for info in islice(runs.newest_first(), _RUNS_LISTED)]
+    rows += [
+        [job.run_id, job.name, text.status("submitted"), _minute(job.submitted_at), "", ""]
+        for job in unstarted(workspace)
+    ]
+    if not rows:
         print("This workspace has no runs yet. Try: retentia run teach-facts", file=sys.stderr)
         return
-    columns = ["run", "name", "status", "started", "time", "stages"]
-    text.console().print(text.table(columns, map(_run_row, states)))
+    rows = sorted(rows, key=lambda row: str(row[0]), reverse=True)[:_RUNS_LISTED]
+    text.console().print(text.table(["run", "name", "status", "started", "time", "stages"], rows))
+
+
+def cancel(workspace: Workspace, run: str) -> None:
+    if job := find_unstarted(workspace, run):
+        workspace.runs.ask_to_cancel(job.run_id)  # in case it is starting just now
+        job.stop()
+        print(f"Stopped job {job.run_id}.")
+        return
+    reader = RunReader(workspace.runs, workspace.runs.find(run))
+    run_id, deadline = reader.state.info.run_id, time.monotonic() + _CANCEL_SECONDS
+    reader.read()
+    if reader.state.status != "running":
+        print(f"Run {run_id} has ended already: {reader.state.status}.")
+        return
+    workspace.runs.ask_to_cancel(run_id)
+    while reader.state.status == "running" and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        reader.read()
+    found = reader.state.status
+    print(f"Run {run_id}: {'asked to stop' if found == 'running' else found}.")
+
+
+def _minute(moment: float) -> str:
+    return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M}"
 
 
 def _run_row(state: RunState) -> list[object]:
     info = state.info
     ended = time.time() if state.status == "running" else state.finished_at
-    counts = Counter(stage.now.status for stage in state.stages())
     return [
         info.run_id,
         info.name,
         text.status(state.status),
-        f"{datetime.fromtimestamp(info.started_at):%Y-%m-%d %H:%M}",
+        _minute(info.started_at),
         text.duration(ended and ended - info.started_at),
-        ", ".join(f"{count} {name}" for name, count in counts.items()),
+        text.tally(stage.now.status for stage in state.stages()),
     ]
 
 
 def logs(workspace: Workspace, run: str, stage: str | None, *, follow: bool) -> None:
+    while job := find_unstarted(workspace, run):
+        if not follow or job.status() != "starting":
+            print(text.printable(job.logs()))
+            return
+        time.sleep(_POLL_SECONDS)
     info = workspace.runs.find(run)
     trial, _, name = (stage or "").rpartition("/")
     number = int(trial) if trial.isdecimal() else None
     reader = RunReader(workspace.runs, info)
     events = reader.read()
-    select_stages(reader.state, name or None, number)
+    if reader.state.trials:
+        select_stages(reader.state, name or None, number)
     printer = _LogPrinter(workspace, reader.state, name or None, trial or None)
     printer.print(events)
     while follow and reader.state.status == "running":
-        time.sleep(0.5)
+        time.sleep(_POLL_SECONDS)
         printer.print(reader.read())
     printer.finish()
 

@@ -1,16 +1,19 @@
-"""The commands and their flags. Each imports what it needs only when it is called."""
+"""The commands. Each imports what it needs only when it is called."""
 
+import contextlib
 import os
 import sys
-from enum import StrEnum
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from retentia.orchestration.cli import flags
 from retentia.orchestration.errors import UsageError
 
 if TYPE_CHECKING:
+    from retentia.orchestration.request import Request
     from retentia.orchestration.workspace import Workspace
 
 app = typer.Typer(
@@ -21,81 +24,108 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Spec = Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped spec.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="[KEY=VALUE]...", help="Such as vars.lr=3e-3.", show_default=False),
-]
-Folder = Annotated[
-    Path, typer.Option("--workspace", metavar="DIR", help="Where results and the store live.")
-]
-Rerun = Annotated[
-    list[str] | None,
-    typer.Option(metavar="STAGE", help="Compute this stage again. May be repeated."),
-]
-Reuse = Annotated[
-    str | None,
-    typer.Option(metavar="RUN", help="Accept that run's outputs although code has changed."),
-]
-Refresh = Annotated[
-    bool, typer.Option("--refresh", help="Pin hub models to their newest revisions.")
-]
-_RUN_HELP = "A run's id, the start or end of one, or 'last'."
 
-
-class Form(StrEnum):
-    table = "table"
-    csv = "csv"
-    json = "json"
-
-
-def _open(folder: Path) -> "Workspace":
+def _open(folder: Path, store: str | None = None) -> "Workspace":
     from retentia.orchestration.workspace import Workspace
 
-    return Workspace.at(folder)
+    return Workspace.at(folder, store)
+
+
+def _request(
+    spec: str, overrides: list[str] | None, rerun: list[str] | None, **rest: object
+) -> "Request":
+    from retentia.orchestration.request import Request
+
+    return Request.of(spec, overrides, rerun=rerun or [], **rest)
 
 
 @app.command()
 def run(
-    spec: Spec,
-    overrides: Overrides = None,
-    rerun: Rerun = None,
-    reuse: Reuse = None,
-    refresh: Refresh = False,
-    folder: Folder = Path(),
+    spec: flags.Spec,
+    overrides: flags.Overrides = None,
+    rerun: flags.Rerun = None,
+    reuse: flags.Reuse = None,
+    refresh: flags.Refresh = False,
+    fail_fast: flags.FailFast = False,
+    address: flags.Address = None,
+    store: flags.Store = None,
+    folder: flags.Folder = Path(),
 ) -> None:
-    """Run a spec. What is already in the store is not computed again."""
+    """Run a spec as one trial. What is already in the store is not computed again."""
     from retentia.orchestration.cli import running
-    from retentia.orchestration.planning.planner import Planner
 
-    workspace = _open(folder)
-    planner = Planner(workspace, rerun=rerun or (), reuse=reuse, refresh=refresh)
-    raise typer.Exit(running.run(workspace, planner, spec, overrides or ()))
+    request = _request(
+        spec, overrides, rerun, reuse=reuse, refresh=refresh, fail_fast=fail_fast, sweep=False
+    )
+    raise typer.Exit(running.run(_open(folder, store), request, address))
+
+
+@app.command()
+def sweep(
+    spec: flags.Spec,
+    overrides: flags.Overrides = None,
+    rerun: flags.Rerun = None,
+    reuse: flags.Reuse = None,
+    refresh: flags.Refresh = False,
+    fail_fast: flags.FailFast = False,
+    address: flags.Address = None,
+    store: flags.Store = None,
+    folder: flags.Folder = Path(),
+) -> None:
+    """Run every trial of a spec's sweep as one graph, so that what they share runs once."""
+    from retentia.orchestration.cli import running
+
+    request = _request(
+        spec, overrides, rerun, reuse=reuse, refresh=refresh, fail_fast=fail_fast, sweep=True
+    )
+    raise typer.Exit(running.run(_open(folder, store), request, address))
 
 
 @app.command()
 def plan(
-    spec: Spec,
-    overrides: Overrides = None,
-    rerun: Rerun = None,
-    reuse: Reuse = None,
-    refresh: Refresh = False,
-    folder: Folder = Path(),
+    spec: flags.Spec,
+    overrides: flags.Overrides = None,
+    rerun: flags.Rerun = None,
+    reuse: flags.Reuse = None,
+    refresh: flags.Refresh = False,
+    whole: flags.Sweep = None,
+    store: flags.Store = None,
+    folder: flags.Folder = Path(),
 ) -> None:
     """Check a spec, and show what is cached, what will run and why."""
     from retentia.orchestration.cli import running
-    from retentia.orchestration.planning.planner import Planner
 
-    workspace = _open(folder)
-    planner = Planner(workspace, rerun=rerun or (), reuse=reuse, refresh=refresh)
-    running.plan(workspace, planner, spec, overrides or ())
+    request = _request(spec, overrides, rerun, reuse=reuse, refresh=refresh, sweep=whole)
+    running.plan(_open(folder, store), request)
+
+
+@app.command()
+def submit(
+    spec: flags.Spec,
+    address: Annotated[str, typer.Option(metavar="URL", help="Such as http://127.0.0.1:8265.")],
+    overrides: flags.Overrides = None,
+    rerun: flags.Rerun = None,
+    reuse: flags.Reuse = None,
+    refresh: flags.Refresh = False,
+    fail_fast: flags.FailFast = False,
+    whole: flags.Sweep = None,
+    store: flags.Store = None,
+    folder: flags.Folder = Path(),
+) -> None:
+    """Hand a run or sweep to a cluster, print its id, and return."""
+    from retentia.orchestration.cli import submitting
+
+    request = _request(
+        spec, overrides, rerun, reuse=reuse, refresh=refresh, fail_fast=fail_fast, sweep=whole
+    )
+    submitting.submit(_open(folder, store), request, address)
 
 
 @app.command()
 def sql(
     query: Annotated[str, typer.Argument(help="DuckDB SQL, such as 'from results'.")],
-    form: Annotated[Form, typer.Option("--format")] = Form.table,
-    folder: Folder = Path(),
+    form: Annotated[flags.Form, typer.Option("--format")] = flags.Form.table,
+    folder: flags.Folder = Path(),
 ) -> None:
     """Query the views runs, trials, stages, params, metrics, samples and results."""
     from retentia.orchestration.cli import querying
@@ -105,31 +135,78 @@ def sql(
 
 @app.command()
 def status(
-    run: Annotated[str | None, typer.Argument(help=_RUN_HELP)] = None, folder: Folder = Path()
+    run: Annotated[str | None, typer.Argument(help=flags.RUN_HELP)] = None,
+    store: flags.Store = None,
+    folder: flags.Folder = Path(),
 ) -> None:
     """List the latest runs, or show one run's stages and results."""
     from retentia.orchestration.cli import following
 
-    following.status(_open(folder), run)
+    following.status(_open(folder, store), run)
 
 
 @app.command()
 def logs(
-    run: Annotated[str, typer.Argument(help=_RUN_HELP)] = "last",
+    run: Annotated[str, typer.Argument(help=flags.RUN_HELP)] = "last",
     stage: Annotated[str | None, typer.Argument(help="STAGE or TRIAL/STAGE.")] = None,
     follow: Annotated[bool, typer.Option("--follow", "-f", help="Until the run ends.")] = False,
-    folder: Folder = Path(),
+    store: flags.Store = None,
+    folder: flags.Folder = Path(),
 ) -> None:
     """Show what a run's stages printed, with the traceback of any that failed."""
     from retentia.orchestration.cli import following
 
-    following.logs(_open(folder), run, stage, follow=follow)
+    following.logs(_open(folder, store), run, stage, follow=follow)
+
+
+@app.command()
+def cancel(
+    run: Annotated[str, typer.Argument(help=flags.RUN_HELP)],
+    store: flags.Store = None,
+    folder: flags.Folder = Path(),
+) -> None:
+    """Stop a run, here or on a cluster. What it has finished stays."""
+    from retentia.orchestration.cli import following
+
+    following.cancel(_open(folder, store), run)
+
+
+@app.command()
+def sync(
+    runs: Annotated[list[str] | None, typer.Argument(help="By default, all of them.")] = None,
+    store: flags.Store = None,
+    folder: flags.Folder = Path(),
+) -> None:
+    """Write the store's runs into this workspace's DuckDB and MLflow."""
+    from retentia.orchestration.cli import housekeeping
+
+    raise typer.Exit(housekeeping.sync(_open(folder, store), runs or ()))
+
+
+@app.command()
+def gc(
+    last: Annotated[
+        int | None,
+        typer.Option("--keep-last", min=0, metavar="N", help="Keep the N newest runs' outputs."),
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="RUN", help="Keep this run's outputs. May be repeated."),
+    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would go.")] = False,
+    store: flags.Store = None,
+    folder: flags.Folder = Path(),
+) -> None:
+    """Remove the outputs that no kept run needs. By default all runs are kept."""
+    from retentia.orchestration.cli import housekeeping
+
+    housekeeping.gc(_open(folder, store), last, keep or (), dry_run=dry_run)
 
 
 @app.command()
 def stages(
     name: Annotated[str | None, typer.Argument(help="A stage, or module:function.")] = None,
-    folder: Folder = Path(),
+    folder: flags.Folder = Path(),
 ) -> None:
     """List the built-in stages, or document one."""
     from retentia.orchestration.cli import catalogue
@@ -139,9 +216,9 @@ def stages(
 
 @app.command()
 def new(
-    spec: Spec,
+    spec: flags.Spec,
     target: Annotated[Path, typer.Argument(metavar="DIR", help="Where the copy goes.")],
-    folder: Folder = Path(),
+    folder: flags.Folder = Path(),
 ) -> None:
     """Copy a shipped spec and its data, to start from."""
     from retentia.orchestration.cli import catalogue
@@ -149,9 +226,10 @@ def new(
     catalogue.new(spec, target)
 
 
-def main() -> None:
+@contextlib.contextmanager
+def reporting_errors() -> Iterator[None]:
     try:
-        app(prog_name="retentia")
+        yield
     except BrokenPipeError:  # as in `retentia logs | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UsageError, OSError) as error:
@@ -159,3 +237,8 @@ def main() -> None:
 
         text.console(stderr=True).print(text.plain(f"error: {error}", "red"), soft_wrap=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
+
+
+def main() -> None:
+    with reporting_errors():
+        app(prog_name="retentia")

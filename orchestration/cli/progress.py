@@ -2,7 +2,6 @@
 
 import sys
 import time
-from collections import Counter
 
 from rich.console import Group, RenderableType
 from rich.live import Live
@@ -86,7 +85,7 @@ class LiveProgress:
 
     def _frame(self, state: RunState) -> RenderableType:
         stages = list(state.stages())
-        counts = Counter(stage.now.status for stage in stages)
+        tally = text.tally(stage.now.status for stage in stages)
         room = max(1, self._console.height - 3)
         if len(stages) > room:
             running = {s.now.attempt: s for s in reversed(stages) if s.now.status == "running"}
@@ -96,7 +95,6 @@ class LiveProgress:
             grid.add_column(no_wrap=True)
         for stage in stages:
             grid.add_row(*_row(state, stage))
-        tally = ", ".join(f"{count} {status}" for status, count in counts.items())
         return Group(text.plain(f"{state.info.name}: {tally}", "bold"), grid)
 
 

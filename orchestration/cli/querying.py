@@ -1,5 +1,6 @@
 """`sql`."""
 
+import contextlib
 import csv
 import json
 import math
@@ -14,12 +15,19 @@ import duckdb
 from retentia.orchestration.cli import text
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.records import database
+from retentia.orchestration.records.duckdb_replay import DuckDBReplay
+from retentia.orchestration.records.recorder import Backlog
 from retentia.orchestration.workspace import Workspace
 
 Rows = Sequence[Sequence[Any]]
 
 
 def sql(workspace: Workspace, query: str, form: str) -> None:
+    backlog = Backlog(workspace, DuckDBReplay(workspace))
+    with contextlib.suppress(OSError):  # the query needs no store
+        backlog.adopt()
+    if failure := backlog.catch_up():
+        print(text.printable(f"warning: {failure}"), file=sys.stderr)
     if not workspace.database.exists():
         print(f"{workspace.root} has no results yet.", file=sys.stderr)
     # All rows are fetched before any is printed: a pager must not keep the database locked.

@@ -1,54 +1,89 @@
-"""`run` and `plan`."""
+"""`run`, `sweep` and `plan`."""
 
 import sys
+from collections import Counter
 from collections.abc import Sequence
 
 from retentia.orchestration.cli import text
 from retentia.orchestration.cli.progress import LiveProgress, PlainProgress
 from retentia.orchestration.cli.summary import print_summary
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.execution.driver import drive
+from retentia.orchestration.execution.campaign import Campaign
+from retentia.orchestration.execution.driver import Conditions, drive
 from retentia.orchestration.execution.hardware import grant, guess_this_machine
 from retentia.orchestration.planning.forecast import Forecast
 from retentia.orchestration.planning.planner import Planner
 from retentia.orchestration.planning.reasons import Reasons
-from retentia.orchestration.planning.steps import Trial
-from retentia.orchestration.spec.document import Document, Override, locate
+from retentia.orchestration.planning.steps import Step, Trial
+from retentia.orchestration.request import Request
+from retentia.orchestration.store.runs import new_run_id
+from retentia.orchestration.sweeps.sweep import Sweep
 from retentia.orchestration.workspace import Workspace
 
 _EXIT_CODES = {"done": 0, "cancelled": 130}
 
 
-def run(workspace: Workspace, planner: Planner, spec: str, overrides: Sequence[str]) -> int:
-    trial = _trial(planner, spec, overrides)
+def run(workspace: Workspace, request: Request, address: str | None) -> int:
+    conditions = Conditions(new_run_id(), request.git_commit, address, request.fail_fast)
+    return execute(workspace, *request.plan(workspace), conditions)
+
+
+def execute(
+    workspace: Workspace, planner: Planner, campaign: Campaign, conditions: Conditions
+) -> int:
     display = LiveProgress() if sys.stderr.isatty() else PlainProgress()
-    state = drive(workspace, planner, [trial], display)
+    state = drive(workspace, planner, campaign, conditions, display)
     print_summary(state, workspace)
     return _EXIT_CODES.get(state.status, 1)
 
 
-def plan(workspace: Workspace, planner: Planner, spec: str, overrides: Sequence[str]) -> None:
-    trial = _trial(planner, spec, overrides)
-    forecast = Forecast(workspace.outputs)
-    forecast.add([trial])
-    reasons = Reasons(workspace, forecast, trial.spec.name)
-    rows = [
-        (name, step.uses, _action(step.identity in forecast.cached), reasons.explain(step))
-        for name, step in trial.steps.items()
-    ]
+def plan(workspace: Workspace, request: Request) -> None:
+    _, campaign = request.plan(workspace)
+    forecast = Forecast.of(workspace.outputs, [*campaign.opening, *campaign.foreseen])
     out = text.console()
-    out.print(text.table(["stage", "uses", "action", "why"], rows))
-    out.print(f"\n{len(forecast.to_run)} to run, {len(forecast.cached)} cached")
+    if campaign.opening:
+        _print_stages(workspace, forecast, campaign.opening)
+    if isinstance(campaign, Sweep) and (search := campaign.settings.search):
+        seeds = max(1, len(campaign.settings.seeds))
+        out.print(f"A search of {search.trials * seeds} trials. Its bounds and choices are valid.")
+    if isinstance(campaign, Sweep) and campaign.settings.test:
+        out.print("Each group's winner then runs on the test data.")
     for warning in dict.fromkeys(_warnings(forecast)):
         text.console(stderr=True).print(text.plain(f"warning: {warning}", "yellow"))
 
 
-def _trial(planner: Planner, spec: str, overrides: Sequence[str]) -> Trial:
-    return planner.trial(Document.read(locate(spec)), [Override.parse(each) for each in overrides])
+def _print_stages(workspace: Workspace, forecast: Forecast, trials: Sequence[Trial]) -> None:
+    """A row for each stage and reason, with the count of distinct outputs in a sweep."""
+    reasons = Reasons(workspace, forecast, trials[0].spec.name)
+    steps: dict[tuple[str, str], Step] = {
+        (name, step.identity): step for trial in trials for name, step in trial.steps.items()
+    }
+    is_sweep = bool(trials[0].swept)
+    found = Counter(
+        (
+            step.name,
+            step.uses,
+            step.identity in forecast.cached,
+            reasons.explain(step, brief=is_sweep),
+        )
+        for step in steps.values()
+    )
+    order = {name: at for at, name in enumerate(trials[0].steps)}
+    rows = [
+        (name, uses, _action(cached, count if is_sweep else None), why)
+        for (name, uses, cached, why), count in sorted(found.items(), key=lambda x: order[x[0][0]])
+    ]
+    identities = {identity for _, identity in steps}
+    cached = len(identities & forecast.cached.keys())
+    start = f"{len(trials)} trials: " if is_sweep else ""
+    out = text.console()
+    out.print(text.table(["stage", "uses", "action", "why"], rows))
+    out.print(f"\n{start}{len(identities) - cached} to run, {cached} cached")
 
 
-def _action(cached: bool) -> object:
-    return text.status("cached") if cached else text.plain("run", "bold")
+def _action(cached: bool, count: int | None) -> object:
+    action = text.status("cached") if cached else text.plain("run", "bold")
+    return action if count is None else action.append(f" {count}")
 
 
 def _warnings(forecast: Forecast) -> list[str]:

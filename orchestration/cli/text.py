@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from rich import box
@@ -10,6 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.manifest import Findings
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -32,7 +34,7 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def printable(value: object) -> str:
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(value))
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], SECRETS.hide(str(value)))
 
 
 def plain(value: object, style: str = "") -> Text:
@@ -50,6 +52,10 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for row in rows:
         result.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
     return result
+
+
+def tally(statuses: Iterable[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in Counter(statuses).items())
 
 
 def duration(seconds: float | None) -> str:

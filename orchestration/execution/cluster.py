@@ -1,32 +1,32 @@
-"""Everything that touches Ray. It is imported only when a step has to be computed."""
+"""Tasks on Ray. This is imported only when a step has to be computed."""
 
 import contextlib
-import logging
-import os
-import warnings
-from collections.abc import Callable, Iterator
+import socket
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
-# Ray reads these when it is imported. With the first, a local Ray listens on loopback only.
-os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
-os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from retentia.orchestration.execution import worker
+from retentia.orchestration.execution.connection import connect, scalable_machines
+from retentia.orchestration.execution.failures import OUT_OF_MEMORY
 from retentia.orchestration.execution.hardware import Machine
 from retentia.orchestration.execution.mailbox import Mailbox
 from retentia.orchestration.execution.messages import Delivery, Outcome, Task
+from retentia.orchestration.store.events import Logged
 
 _POST_SECONDS = 20
 
 
 def _run_stage(task: Task, mailbox: Any) -> Outcome:
-    def post(deliveries: list[Delivery]) -> None:
+    node = ray.get_runtime_context().get_node_id()
+
+    def post(batches: list[Logged]) -> None:
+        deliveries = [Delivery(socket.gethostname(), node, batch) for batch in batches]
         try:
             ray.get(mailbox.post.remote(deliveries), timeout=_POST_SECONDS)
         except RayError as error:
@@ -44,11 +44,13 @@ _on_gpu: Any = ray.remote(max_retries=0, max_calls=1, num_gpus=1)(_run_stage)
 class Cluster:
     """Runs tasks, and passes their batches and outcomes to `receive`, from Ray's threads."""
 
-    def __init__(self, code: Path, receive: Callable[[Delivery | Outcome], None]) -> None:
+    def __init__(
+        self, address: str | None, code: Path, receive: Callable[[Delivery | Outcome], None]
+    ) -> None:
         self._receive = receive
         self._running: dict[str, ray.ObjectRef[Outcome]] = {}
         self._closed = False
-        _start_local(code)
+        connect(address, code)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         actor: Any = ray.remote(Mailbox)
         self._mailbox = actor.options(
@@ -57,16 +59,22 @@ class Cluster:
         self._collect()
 
     def machines(self) -> list[Machine]:
-        found = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        return [Machine(has.get("CPU", 0), has.get("GPU", 0)) for has in found]
+        """Those that are there, and those that an autoscaler could add."""
+        return [*self._nodes().values(), *scalable_machines()]
 
-    def submit(self, task: Task) -> None:
-        function = _on_gpu if task.grant.gpu else _on_cpu
-        placed = function.options(num_cpus=task.grant.cpu, num_gpus=task.grant.gpu)
-        self._running[task.attempt] = reference = placed.remote(task, self._mailbox)
+    def submit(self, task: Task, avoid: set[str]) -> None:
+        """`avoid` names nodes on which earlier attempts died."""
+        asked = task.grant
+        options: dict[str, object] = {"num_cpus": asked.cpu, "num_gpus": asked.gpu}
+        for node, has in self._nodes().items() if avoid else ():
+            if node not in avoid and has.cpu >= asked.cpu and has.gpu >= asked.gpu:
+                options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True)
+        function = (_on_gpu if asked.gpu else _on_cpu).options(**options)
+        self._running[task.attempt] = reference = function.remote(task, self._mailbox)
         reference.future().add_done_callback(lambda future: self._ended(task.attempt, future))
 
     def cancel(self, attempt: str) -> None:
+        """Its outcome still arrives."""
         if reference := self._running.get(attempt):
             ray.cancel(reference, force=True)
 
@@ -76,10 +84,15 @@ class Cluster:
             ray.get(self._mailbox.post.remote([]), timeout=1)
         ray.shutdown()
 
+    def _nodes(self) -> dict[str, Machine]:
+        return {
+            node["NodeID"]: Machine.of(node["Resources"]) for node in ray.nodes() if node["Alive"]
+        }
+
     def _ended(self, attempt: str, future: Future[Outcome]) -> None:
         self._running.pop(attempt, None)
         error = future.exception()
-        self._receive(future.result() if error is None else Outcome(attempt, error=_explain(error)))
+        self._receive(future.result() if error is None else _lost(attempt, error))
 
     def _collect(self, taken: Future[list[Delivery]] | None = None) -> None:
         if self._closed or (taken and taken.exception()):
@@ -89,40 +102,14 @@ class Cluster:
         self._mailbox.take.remote().future().add_done_callback(self._collect)
 
 
-def _explain(error: BaseException) -> str:
+def _lost(attempt: str, error: BaseException) -> Outcome:
+    if isinstance(error, OutOfMemoryError):
+        return Outcome(attempt, error=f"{OUT_OF_MEMORY} (Ray stopped the worker.)")
     if isinstance(error, RayTaskError):
-        return f"The worker could not start the stage: {error.cause!r}"
-    return f"The worker died ({type(error).__name__})."
-
-
-def _start_local(code: Path) -> None:
-    with _on_python_path(code), _without_api_server(), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)
-        ray.init("local", include_dashboard=False, log_to_driver=False, logging_level=logging.ERROR)
-
-
-@contextlib.contextmanager
-def _on_python_path(folder: Path) -> Iterator[None]:
-    """Workers inherit this, and so import even this module from the snapshot."""
-    before = os.environ.get("PYTHONPATH", "")
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), before]))
-    try:
-        yield
-    finally:
-        os.environ["PYTHONPATH"] = before
-
-
-@contextlib.contextmanager
-def _without_api_server() -> Iterator[None]:
-    """Ray has no switch for this process, which it starts even with the dashboard off.
-
-    All that it then does is to delay the start and to probe cloud metadata addresses for usage
-    statistics, which it does although those are off too.
-    """
-    node: Any = ray._private.node.Node
-    original = node.start_api_server
-    node.start_api_server = lambda *_, **__: None
-    try:
-        yield
-    finally:
-        node.start_api_server = original
+        return Outcome(attempt, error=f"The worker could not start the stage: {error.cause}")
+    return Outcome(
+        attempt,
+        error=f"Its worker or machine died ({type(error).__name__}). "
+        "If that repeats, the system may be killing it for lack of memory.",
+        died=True,
+    )

@@ -5,27 +5,29 @@ import math
 import operator
 import time
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, SupportsFloat
 
 from pydantic_core import to_jsonable_python
 
-from retentia.orchestration.execution.outbox import Outbox
+from retentia.orchestration.execution.checkpoint import Checkpoint
+from retentia.orchestration.execution.logbook import Logbook
 from retentia.orchestration.execution.parts import Parts, StoredPart
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.events import Point, Progress
-from retentia.orchestration.store.manifest import Findings, Table
+from retentia.orchestration.store.manifest import Table
 
 
 class WorkerContext:
-    def __init__(self, output: Path, device: str, outbox: Outbox, parts: Parts) -> None:
+    def __init__(
+        self, output: Path, device: str, logbook: Logbook, parts: Parts, checkpoint: Checkpoint
+    ) -> None:
         self.output = output
         self.device = device
-        self._outbox = outbox
+        self.checkpoint = checkpoint
+        self._logbook = logbook
         self._parts = parts
-        self._metrics: dict[str, float] = {}
-        self._percent: dict[str, None] = {}
-        self._notes: list[str] = []
-        self._tables: list[Table] = []
         self._bar: tuple[str, int] | None = None
         self._bar_start = (0, 0.0)  # done, time
 
@@ -43,13 +45,10 @@ class WorkerContext:
         points: list[Point] = [
             (_name(name), step, _number(name, value), now) for name, value in metrics.items()
         ]
-        self._metrics.update((name, value) for name, _, value, _ in points)
-        if percent:
-            self._percent.update(dict.fromkeys(metrics))
-        self._outbox.add(points=points)
+        self._logbook.add(points=points, percent=[point[0] for point in points if percent])
 
     def log_samples(self, samples: Iterable[Mapping[str, object]]) -> None:
-        self._outbox.add(samples=[_sample(sample) for sample in samples])
+        self._logbook.add(samples=[_sample(sample) for sample in samples])
 
     def progress(self, done: int, total: int, unit: str = "steps") -> None:
         now = time.monotonic()
@@ -57,37 +56,32 @@ class WorkerContext:
             self._bar, self._bar_start = (unit, total), (done, now)
         made, seconds = done - self._bar_start[0], now - self._bar_start[1]
         rate = made / seconds if made and seconds else None
-        self._outbox.add(progress=Progress(done=done, total=total, unit=unit, rate=rate))
+        self._logbook.outbox.add(
+            progress=Progress(done=done, total=total, unit=recordable(unit), rate=rate)
+        )
 
     def note(self, text: str) -> None:
-        self._notes.append(encodable(text))
-        print(self._notes[-1])
+        self._logbook.add(notes=[recordable(text)])
+        print(recordable(text))
 
     def show(self, title: str, rows: Iterable[Mapping[str, str]]) -> None:
-        cells = [{encodable(name): encodable(cell) for name, cell in row.items()} for row in rows]
-        self._tables.append(Table(title=encodable(title), rows=cells))
+        cells = [{recordable(name): recordable(cell) for name, cell in row.items()} for row in rows]
+        self._logbook.add(tables=[Table(title=recordable(title), rows=cells)])
 
     def memo(self, *ingredients: object) -> StoredPart:
         return self._parts.part(ingredients)
 
-    def findings(self) -> Findings:
-        return Findings(
-            metrics=self._metrics,
-            percent=list(self._percent),
-            notes=self._notes,
-            tables=self._tables,
-        )
+
+def recordable(value: object) -> str:
+    """Text without secrets that UTF-8 can hold: half of a surrogate pair is spelled out."""
+    return SECRETS.hide(str(value)).encode(errors="backslashreplace").decode()
 
 
-def encodable(value: object) -> str:
-    """Text that UTF-8 can hold: half of a surrogate pair is spelled out."""
-    return str(value).encode(errors="backslashreplace").decode()
-
-
+@lru_cache(maxsize=4096)
 def _name(name: object) -> str:
     if not isinstance(name, str) or not name or not name.isprintable():
         raise ValueError(f"A metric needs a printable name, not {name!r}.")
-    return name
+    return recordable(name)
 
 
 def _number(name: str, value: SupportsFloat) -> float:
@@ -111,13 +105,13 @@ def _sample(sample: Mapping[str, object]) -> str:
 def _plain(value: Any) -> object:
     """Strict JSON data. It has no NaN or infinity, so those become text."""
     if isinstance(value, str):
-        return encodable(value)
+        return recordable(value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, Mapping):
-        return {encodable(key): _plain(item) for key, item in value.items()}
+        return {recordable(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
     return _plain(value.tolist() if hasattr(value, "tolist") else to_jsonable_python(value))

@@ -4,22 +4,29 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
 
-from retentia.orchestration.environment import git_commit
 from retentia.orchestration.errors import UsageError
+from retentia.orchestration.execution.campaign import Campaign
 from retentia.orchestration.execution.journal import Journal
 from retentia.orchestration.execution.launcher import Launcher
 from retentia.orchestration.execution.scheduler import Scheduler
 from retentia.orchestration.planning.forecast import Forecast
 from retentia.orchestration.planning.planner import Planner
-from retentia.orchestration.planning.steps import Trial
 from retentia.orchestration.records.recorder import Recorder
-from retentia.orchestration.spec.yaml_text import dump
-from retentia.orchestration.store.events import Event, RunFinished, RunInfo, RunStatus
-from retentia.orchestration.store.runs import new_run_id
+from retentia.orchestration.redaction import SECRETS
+from retentia.orchestration.store import presence
+from retentia.orchestration.store.events import (
+    Event,
+    RunFinished,
+    RunInfo,
+    RunStatus,
+    StageChanged,
+)
+from retentia.orchestration.store.leases import Leases
 from retentia.orchestration.store.state import RunState
 from retentia.orchestration.workspace import Workspace
 
@@ -34,72 +41,116 @@ class Display(Protocol):
     def refresh(self, state: RunState) -> None: ...
 
 
+@dataclass(frozen=True)
+class Conditions:
+    """How a run is carried out."""
+
+    run_id: str
+    git_commit: str | None
+    address: str | None = None  # None starts a local Ray
+    fail_fast: bool = False
+    records: bool = True  # False in a job, whose workspace nobody will look at
+
+
 def drive(
-    workspace: Workspace, planner: Planner, trials: Sequence[Trial], display: Display
+    workspace: Workspace,
+    planner: Planner,
+    campaign: Campaign,
+    conditions: Conditions,
+    display: Display,
 ) -> RunState:
     """Run trials as one graph. Whatever can be refused is refused before the run exists."""
-    forecast = Forecast(workspace.outputs)
-    forecast.add(trials)
-    for message in forecast.unavailable_models():
-        raise UsageError(message)
-    workspace.storage.prepare()
-    spec = trials[0].spec
+    started_at, run_id = time.time(), conditions.run_id
+    forecast = Forecast.of(workspace.outputs, [*campaign.opening, *campaign.foreseen])
+    forecast.require_models()
+    workspace.prepare()
+    spec = (campaign.opening or campaign.foreseen)[0].spec
     info = RunInfo(
-        run_id=new_run_id(),
-        name=spec.name,
-        spec=dump(dict(spec.resolved)),
-        source=str(spec.document.file.absolute()),
-        git_commit=git_commit(spec.document.folder),
-        started_at=time.time(),
+        run_id=run_id,
+        name=SECRETS.hide(spec.name),
+        spec=campaign.spec_text(),
+        source=str(spec.document.folder / spec.document.file.name),
+        git_commit=conditions.git_commit,
+        started_at=started_at,
+        sweep=campaign.info,
     )
-    sources = partial(planner.code.snapshot, spec.document.folder)
-    with (
+    sources = partial(planner.code.snapshot, spec.document.modules)
+    launcher = Launcher(workspace.outputs, sources, run_id, conditions.address, display.say)
+    with contextlib.ExitStack() as stack:
         # Ray prints its remarks to stdout, which is for data.
-        (workspace.private / "ray.log").open("a", buffering=1) as remarks,
-        contextlib.redirect_stdout(remarks),
-        contextlib.closing(Recorder(workspace, display.say)) as recorder,
-        contextlib.closing(
-            Launcher(workspace.outputs, sources, info.run_id, display.say)
-        ) as launcher,
-    ):
-        launcher.prepare(forecast.to_run.values())
-        with contextlib.closing(Journal(workspace.runs, info, display.notice)) as journal:
+        remarks = stack.enter_context((workspace.private / "ray.log").open("a", buffering=1))
+        stack.enter_context(contextlib.redirect_stdout(remarks))
+        recorder = Recorder(workspace, display.say) if conditions.records else None
+        if recorder:
+            stack.callback(recorder.close)
+        stack.enter_context(presence.running(workspace.runs, run_id))
+        stack.callback(launcher.close)
+        launcher.keep_inputs(step for _, step in forecast.to_run.values())
+        launcher.check_hardware(forecast.needed_by(campaign.opening))
+        if recorder:
             recorder.follow(info)
-            _schedule(Scheduler(workspace.outputs, journal, launcher), journal, trials, display)
+        journal = Journal(workspace.runs, info, display.notice)
+        stack.callback(journal.close)
+        scheduler = Scheduler(workspace.outputs, Leases(workspace.runs, run_id), journal, launcher)
+        _schedule(scheduler, journal, campaign, conditions, display)
     return journal.state
 
 
 def _schedule(
-    scheduler: Scheduler, journal: Journal, trials: Sequence[Trial], display: Display
+    scheduler: Scheduler,
+    journal: Journal,
+    campaign: Campaign,
+    conditions: Conditions,
+    display: Display,
 ) -> None:
     status: RunStatus = "failed"
-    with _catching_interrupts() as interrupted:
+    error = None
+    with _catching_interrupts(journal.cancelled):
         try:
-            for trial in trials:
+            for trial in campaign.opening:
                 scheduler.graph.add(trial)
-            journal.flush()  # no output is published for a stage that the run does not know of
-            while scheduler.graph.busy and not interrupted.is_set():
-                scheduler.advance(_TICK_SECONDS)
-                display.refresh(journal.state)
-            if interrupted.is_set():
-                status = "cancelled"
-            elif all(trial.status != "failed" for trial in journal.state.trials.values()):
-                status = "done"
+            status = _run_to_the_end(scheduler, journal, campaign, conditions, display)
+        except (UsageError, OSError) as failure:
+            error = SECRETS.hide(str(failure))
         finally:
-            scheduler.cancel()
-            journal.emit(RunFinished(time=time.time(), status=status))
+            scheduler.close()
+            journal.emit(RunFinished(time=time.time(), status=status, error=error))
+
+
+def _run_to_the_end(
+    scheduler: Scheduler,
+    journal: Journal,
+    campaign: Campaign,
+    conditions: Conditions,
+    display: Display,
+) -> RunStatus:
+    state, flushed = journal.state, 0
+    while not journal.cancelled.is_set():
+        news = journal.take_news()
+        failed = any(isinstance(event, StageChanged) and event.status == "failed" for event in news)
+        if failed and conditions.fail_fast:
+            return "failed"
+        campaign.steer(scheduler.graph, state, news)
+        if flushed < len(state.trials):
+            journal.flush()  # so that no output is published for a stage the run does not know of
+            flushed = len(state.trials)
+        if scheduler.graph.busy:
+            scheduler.advance(_TICK_SECONDS)
+            display.refresh(state)
+        elif not journal.has_news:
+            return "failed" if any(t.status == "failed" for t in state.trials.values()) else "done"
+    return "cancelled"
 
 
 @contextlib.contextmanager
-def _catching_interrupts() -> Iterator[threading.Event]:
+def _catching_interrupts(interrupted: threading.Event) -> Iterator[None]:
     """Turn Ctrl-C and its like into a flag, so that none lands between two events."""
-    interrupted = threading.Event()
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup
         numbers.append(signal.SIGHUP)
     before = [signal.signal(number, lambda *_: interrupted.set()) for number in numbers]
     try:
-        yield interrupted
+        yield
     finally:
         for number, handler in zip(numbers, before, strict=True):
             signal.signal(number, handler)

@@ -2,11 +2,12 @@
 
 import time
 from collections import deque
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from retentia.orchestration.execution.journal import Journal
 from retentia.orchestration.planning.steps import Step, Trial
-from retentia.orchestration.spec.yaml_text import dump
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.events import (
     PlannedStage,
     RunStatus,
@@ -34,6 +35,8 @@ class Work:
     manifest: Manifest | None = None
     attempt: str | None = None
     attempts: int = 0
+    deaths: int = 0  # the attempts whose worker died
+    deadly_nodes: set[str] = field(default_factory=set)
     seconds: float | None = None
     host: str | None = None
     error: str | None = None
@@ -42,6 +45,12 @@ class Work:
     def ended(self) -> bool:
         return self.status not in ("pending", "running")
 
+    def input_manifests(self) -> dict[str, list[Manifest]]:
+        return {
+            name: [source.manifest for source in self.inputs[name] if source.manifest]
+            for name in sorted(self.inputs)
+        }
+
 
 class Graph:
     def __init__(self, journal: Journal) -> None:
@@ -49,6 +58,7 @@ class Graph:
         self._journal = journal
         self._work: dict[str, Work] = {}  # by the step's identity
         self._open: dict[int, dict[str, Work]] = {}  # each unfinished trial's unfinished stages
+        self._abandoned = False
 
     @property
     def busy(self) -> bool:
@@ -65,6 +75,37 @@ class Graph:
                 self._report(work, (number, name), computed=False)
         return number
 
+    def add_refused(self, swept: Mapping[str, object], error: str) -> int:
+        """Record a trial whose values the spec's stages do not accept."""
+        number, now, shown = len(self._journal.state.trials), time.time(), SECRETS.hide_in(swept)
+        emit = self._journal.emit
+        emit(TrialPlanned(time=now, trial=number, overrides=shown, swept=shown, spec="", stages=[]))
+        emit(TrialFinished(time=now, trial=number, status="failed", error=SECRETS.hide(error)))
+        return number
+
+    def drop(self, trial: int, status: RunStatus) -> None:
+        """End a trial by withdrawing its claims. Work that no trial claims any more is stopped."""
+        if trial not in self._open:
+            return
+        for name, work in self._open.pop(trial).items():
+            del work.claims[trial, name]
+            # An attempt that goes on is another trial's from here, and so are its metrics.
+            shown = replace(work, attempt=None, attempts=0) if work.claims else work
+            self._journal.emit(_changed(shown, (trial, name), "cancelled"))
+            if not work.claims:
+                work.status, self._abandoned = "cancelled", True
+                del self._work[work.step.identity]  # so that a later trial starts it anew
+        self._finish(trial, status)
+
+    def drop_all(self) -> None:
+        for trial in list(self._open):
+            self.drop(trial, "cancelled")
+
+    def take_abandoned(self) -> bool:
+        """Whether any work has lost its last claim since the last call."""
+        abandoned, self._abandoned = self._abandoned, False
+        return abandoned
+
     def change(self, work: Work, status: StageStatus) -> None:
         """Move work to a new status, and with it what depends on it."""
         pending = deque([(work, status)])
@@ -80,14 +121,11 @@ class Graph:
             for dependent in work.dependents:
                 if work.manifest is None:
                     dependent.error = dependent.error or _blame(work)
-                    pending.append((dependent, "cancelled" if status == "cancelled" else "skipped"))
+                    pending.append((dependent, "skipped"))
                     continue
                 dependent.missing -= 1
                 if not dependent.missing:
                     self.ready.append(dependent)
-
-    def unfinished(self) -> list[Work]:
-        return [work for work in self._work.values() if not work.ended]
 
     def _work_for(self, trial: Trial, step: Step) -> Work:
         if known := self._work.get(step.identity):
@@ -111,30 +149,31 @@ class Graph:
         """Of the stages that share an output, one shows it as done and the rest as cached."""
         trial, stage = claim
         status = "cached" if work.status == "done" and not computed else work.status
-        self._journal.emit(
-            StageChanged(
-                time=time.time(),
-                trial=trial,
-                stage=stage,
-                status=status,
-                attempt=work.attempt,
-                attempts=0 if status == "cached" else work.attempts,
-                seconds=work.seconds,
-                node=work.host,
-                error=work.error,
-            )
-        )
+        self._journal.emit(_changed(work, claim, status))
         if work.ended:
             del self._open[trial][stage]
             if not self._open[trial]:
-                self._finish(trial)
+                del self._open[trial]
+                self._finish(trial, "done")
 
-    def _finish(self, trial: int) -> None:
-        del self._open[trial]
+    def _finish(self, trial: int, status: RunStatus) -> None:
         found = {stage.now.status for stage in self._journal.state.trials[trial].stages.values()}
-        status: RunStatus = "failed" if found & {"failed", "skipped"} else "done"
-        status = "cancelled" if status == "done" and "cancelled" in found else status
+        status = "failed" if found & {"failed", "skipped"} else status
         self._journal.emit(TrialFinished(time=time.time(), trial=trial, status=status))
+
+
+def _changed(work: Work, claim: Claim, status: StageStatus) -> StageChanged:
+    return StageChanged(
+        time=time.time(),
+        trial=claim[0],
+        stage=claim[1],
+        status=status,
+        attempt=work.attempt,
+        attempts=0 if status == "cached" else work.attempts,
+        seconds=work.seconds,
+        node=work.host,
+        error=work.error,
+    )
 
 
 def _blame(source: Work) -> str | None:
@@ -145,9 +184,9 @@ def _planned(number: int, trial: Trial) -> TrialPlanned:
     return TrialPlanned(
         time=time.time(),
         trial=number,
-        overrides=dict(trial.overrides),
-        swept=dict(trial.swept),
-        spec=dump(dict(trial.spec.resolved)),
+        overrides=SECRETS.hide_in(trial.overrides),
+        swept=SECRETS.hide_in(trial.swept),
+        spec=trial.spec.text(),
         stages=[
             PlannedStage(
                 name=name,

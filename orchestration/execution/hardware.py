@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,10 @@ _MOST_AUTO_CPUS = 8  # beyond this a small model gains little, and other stages 
 class Machine:
     cpu: float
     gpu: float
+
+    @classmethod
+    def of(cls, resources: Mapping[str, float]) -> "Machine":
+        return cls(resources.get("CPU", 0), resources.get("GPU", 0))
 
 
 def guess_this_machine() -> Machine:

@@ -1,5 +1,6 @@
-"""Turns steps into tasks on a cluster, which it starts when the first one needs it."""
+"""Turns steps into tasks on a cluster, which it starts or joins when the first one needs it."""
 
+import os
 import pickle
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -11,6 +12,7 @@ from retentia.orchestration.execution.hardware import Machine, grant
 from retentia.orchestration.execution.messages import Delivery, Outcome, Task
 from retentia.orchestration.planning.snapshot import snapshot_code, snapshot_input
 from retentia.orchestration.planning.steps import Step, Trial
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.manifest import Manifest
 from retentia.orchestration.store.outputs import Outputs
 
@@ -24,49 +26,59 @@ class Launcher:
         outputs: Outputs,
         code: Callable[[], Mapping[str, bytes]],
         run_id: str,
+        address: str | None,
         say: Callable[[str], None],
     ) -> None:
         self.inbox: SimpleQueue[Delivery | Outcome] = SimpleQueue()
         self._outputs = outputs
         self._code = code
         self._run_id = run_id
+        self._address = address
         self._say = say
         self._copies: dict[Path, Manifest] = {}
 
-    def prepare(self, steps: Iterable[tuple[Trial, Step]]) -> None:
-        """Snapshot what these steps read, and refuse any that the cluster cannot run."""
-        steps = list(steps)
-        for _, step in steps:
+    def keep_inputs(self, steps: Iterable[Step]) -> None:
+        """Snapshot the small files that these steps read."""
+        for step in steps:
             for path, file in step.options.files.items():
-                if file.small and path not in self._copies:
-                    self._copies[path] = snapshot_input(self._outputs, file)
+                if file.is_copied and path not in self._copies:
+                    self._copies[path] = snapshot_input(self._outputs, self._run_id, file)
+
+    def check_hardware(self, steps: Iterable[tuple[Trial, Step]]) -> None:
         for trial, step in steps:
             grant(trial, step, self._machines)
 
     def launch(
-        self, trial: Trial, step: Step, attempt: str, needs: Mapping[str, list[Manifest]]
+        self,
+        trial: Trial,
+        step: Step,
+        attempt: str,
+        needs: Mapping[str, list[Manifest]],
+        avoid: set[str],
     ) -> None:
         assert step.signature is not None
-        self.prepare([(trial, step)])
-        files = step.options.files
+        self.keep_inputs([step])
+        files, keyed = step.options.files, step.options.keyed()
         task = Task(
             attempt=attempt,
             run_id=self._run_id,
             key=step.key,
             target=step.signature.target,
-            storage=self._outputs.storage,
+            store=self._outputs.storage.location,
             snapshot=self._snapshot,
             code=step.code,
             driver_folder=str(Path.cwd()),
             values=pickle.dumps(step.options.values),
-            keyed=step.options.keyed(),
+            keyed=keyed,
+            secrets=SECRETS.within([keyed, [file.source for file in files.values()]]),
             files={path: (file, self._copies.get(path)) for path, file in files.items()},
             needs=needs,
             digests=[manifest.digest for name in sorted(needs) for manifest in needs[name]],
             grant=grant(trial, step, self._machines),
             rerun=step.rerun,
+            timed=step.timeout is not None,
         )
-        self._cluster.submit(task)
+        self._cluster.submit(task, avoid)
 
     def cancel(self, attempt: str) -> None:
         self._cluster.cancel(attempt)
@@ -77,15 +89,18 @@ class Launcher:
 
     @cached_property
     def _snapshot(self) -> Manifest:
-        return snapshot_code(self._outputs, self._code())
+        return snapshot_code(self._outputs, self._run_id, self._code())
 
     @cached_property
     def _cluster(self) -> "Cluster":
         code = self._outputs.fetch(self._snapshot)
-        self._say("Starting Ray")
+        self._say(f"Joining Ray at {self._address}" if self._address else "Starting Ray")
+        if self._address is None:
+            # Ray reads this when it is imported. With it, a local Ray listens on loopback only.
+            os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
         from retentia.orchestration.execution.cluster import Cluster
 
-        return Cluster(code, self.inbox.put)
+        return Cluster(self._address, code, self.inbox.put)
 
     @cached_property
     def _machines(self) -> list[Machine]:

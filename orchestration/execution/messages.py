@@ -8,7 +8,6 @@ from typing import Any
 from retentia.orchestration.planning.files import InputFile
 from retentia.orchestration.store.events import Logged
 from retentia.orchestration.store.manifest import Manifest
-from retentia.orchestration.store.storage import Storage
 
 
 @dataclass(frozen=True)
@@ -32,17 +31,19 @@ class Task:
     run_id: str
     key: str
     target: str
-    storage: Storage
+    store: str
     snapshot: Manifest  # the run's code
     code: Mapping[str, str]
     driver_folder: str  # Ray puts it on the import path, where it would offer code outside the key
     values: bytes  # the options, pickled: their classes can be imported only from the snapshot
     keyed: Mapping[str, Any]
+    secrets: Mapping[str, str]  # those in its options, which the worker may not know as such
     files: Mapping[Path, tuple[InputFile, Manifest | None]]  # with the copy of a small one
     needs: Mapping[str, list[Manifest]]
     digests: list[str]  # of the inputs
     grant: Grant
     rerun: bool
+    timed: bool  # the driver must hear of its start, even if it never lets another thread run
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Delivery:
     """A batch from a running attempt. The first one also says that it has started."""
 
     host: str
+    node: str  # Ray's id for it
     batch: Logged
 
 
@@ -63,3 +65,4 @@ class Outcome:
     seconds: float | None = None
     host: str | None = None
     undelivered: tuple[Logged, ...] = ()
+    died: bool = False  # its worker or machine did, so the stage may not be to blame

@@ -1,19 +1,14 @@
 """Gathers what a stage logs and prints into numbered batches, and sends them as it goes."""
 
-import codecs
 import contextlib
-import os
-import socket
-import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from retentia.orchestration.execution.messages import Delivery
+from retentia.orchestration.execution.printed import Printed
 from retentia.orchestration.store.events import Logged, Point, Progress
-from retentia.orchestration.store.outputs import PRINTED, RECORDS
 
-Post = Callable[[list[Delivery]], None]
+Post = Callable[[list[Logged]], None]  # raises ConnectionError where it cannot
 
 _FIRST_SECONDS = 0.1  # a stage quicker than this sends nothing but its outcome
 _INTERVAL_SECONDS = 0.5
@@ -22,43 +17,43 @@ _INTERVAL_SECONDS = 0.5
 class Outbox:
     """Every batch is also written beside the output, so a batch that is lost can be read again."""
 
-    def __init__(self, attempt: str, folder: Path, post: Post) -> None:
+    def __init__(self, attempt: str, records: Path, post: Post) -> None:
         self.batches = 0
         self.undelivered: list[Logged] = []
         self._attempt = attempt
-        self._records = folder / RECORDS
-        self._printed = folder / PRINTED
+        self._records = records
+        self._printed = Printed(attempt)
         self._post = post
         self._lock = threading.Lock()
         self._points: list[Point] = []
         self._samples: list[str] = []
-        self._text = ""
+        self._parts: list[str] = []
         self._progress: Progress | None = None
-        self._read = 0
-        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._failure: OSError | None = None
 
     def add(
         self,
         *,
-        points: list[Point] | None = None,
-        samples: list[str] | None = None,
-        text: str = "",
+        points: Sequence[Point] = (),
+        samples: Sequence[str] = (),
+        parts: Sequence[str] = (),
         progress: Progress | None = None,
     ) -> None:
         with self._lock:
-            self._points += points or ()
-            self._samples += samples or ()
-            self._text += text
+            self._points += points
+            self._samples += samples
+            self._parts += parts
             self._progress = progress or self._progress
 
     @contextlib.contextmanager
-    def sending(self) -> Iterator[None]:
+    def sending(self, *, at_once: bool) -> Iterator[None]:
         """Capture the process's output, and send batches until the block ends."""
         stop = threading.Event()
         sender = threading.Thread(target=self._send_until, args=(stop,), daemon=True)
         try:
-            with _redirected(self._printed):
+            with self._printed.capturing():
+                if at_once:
+                    self._send()
                 sender.start()
                 try:
                     yield
@@ -66,28 +61,26 @@ class Outbox:
                     stop.set()
                     sender.join()
         finally:
-            self.seal()
-            self._printed.unlink(missing_ok=True)
+            self.seal(self._printed.take(last=True))
         if self._failure:
             raise self._failure
 
-    def seal(self) -> None:
+    def seal(self, text: str) -> None:
         """Close the current batch."""
-        printed = self._take_printed()
         with self._lock:
-            points, samples, text = self._points, self._samples, printed + self._text
-            progress = self._progress
-            self._points, self._samples, self._text, self._progress = [], [], "", None
-        if self.batches and not (points or samples or text or progress):
+            batch = Logged.model_construct(
+                attempt=self._attempt,
+                number=self.batches,
+                points=self._points,
+                samples=self._samples,
+                text=text,
+                progress=self._progress,
+                parts=self._parts,
+            )
+            self._points, self._samples, self._parts, self._progress = [], [], [], None
+        news = batch.points or batch.samples or batch.parts or batch.progress or text
+        if self.batches and not news:
             return
-        batch = Logged.model_construct(
-            attempt=self._attempt,
-            number=self.batches,
-            points=points,
-            samples=samples,
-            text=text,
-            progress=progress,
-        )
         self.batches += 1
         self.undelivered.append(batch)
         try:
@@ -97,45 +90,14 @@ class Outbox:
             self._failure = error
 
     def _send_until(self, stop: threading.Event) -> None:
-        host, pause = socket.gethostname(), _FIRST_SECONDS
+        pause = _FIRST_SECONDS
         while not stop.wait(pause):
             pause = _INTERVAL_SECONDS
-            self.seal()
-            if self.undelivered:
-                with contextlib.suppress(ConnectionError):  # they go with the next ones
-                    self._post([Delivery(host, batch) for batch in self.undelivered])
-                    self.undelivered = []
+            self._send()
 
-    def _take_printed(self) -> str:
-        _flush_streams()
-        try:
-            with self._printed.open("rb") as file:
-                file.seek(self._read)
-                data = file.read()
-        except FileNotFoundError:
-            return ""
-        self._read += len(data)
-        return self._decoder.decode(data)
-
-
-@contextlib.contextmanager
-def _redirected(path: Path) -> Iterator[None]:
-    """Send stdout and stderr to a file, those of C code and child processes too."""
-    _flush_streams()
-    saved = {stream: os.dup(stream) for stream in (1, 2)}
-    try:
-        with path.open("ab") as file:
-            for stream in saved:
-                os.dup2(file.fileno(), stream)
-        yield
-    finally:
-        _flush_streams()
-        for stream, original in saved.items():
-            os.dup2(original, stream)
-            os.close(original)
-
-
-def _flush_streams() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(OSError, ValueError):
-            stream.flush()
+    def _send(self) -> None:
+        self.seal(self._printed.take())
+        if self.undelivered:
+            with contextlib.suppress(ConnectionError):  # they go with the next ones
+                self._post(self.undelivered)
+                self.undelivered = []

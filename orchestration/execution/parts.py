@@ -1,13 +1,13 @@
 """`ctx.memo`: parts of a stage, each stored under a key of its own."""
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from pydantic_core import to_jsonable_python
 
-from retentia.orchestration.digests import digest_value
-from retentia.orchestration.planning.files import digest_path
+from retentia.orchestration.digests import digest_path, digest_value
+from retentia.orchestration.execution.messages import Task
 from retentia.orchestration.stages.declaration import ModelSource
 from retentia.orchestration.stages.paths import as_json
 from retentia.orchestration.store.manifest import Manifest
@@ -18,11 +18,12 @@ class Parts:
     """The parts that one attempt asks for."""
 
     def __init__(
-        self, outputs: Outputs, code: object, known: Mapping[Path, str], *, rerun: bool
+        self, outputs: Outputs, task: Task, known: Mapping[Path, str], use: Callable[[str], None]
     ) -> None:
         self.outputs = outputs
-        self.rerun = rerun
-        self._code = digest_value(code)
+        self.task = task
+        self.use = use  # is told the attempt of each part that is found
+        self._code = digest_value([task.target, task.code])
         self._known = known  # the digests of input folders and files
         self._parts: dict[str, StoredPart] = {}
 
@@ -61,10 +62,12 @@ class StoredPart:
 
     @property
     def done(self) -> bool:
-        if self.manifest is None and not self._parts.rerun:
-            # A link of a chain counts only on top of the very parents that it was made from.
-            digests = self._parent_digests()
-            self.manifest = None if digests is None else self._parts.outputs.find(self.key, digests)
+        # A link of a chain counts only on top of the very parents that it was made from.
+        if self.manifest is None and (digests := self._parent_digests()) is not None:
+            task, found = self._parts.task, self._parts.outputs.find(self.key, digests)
+            if found and (found.run_id == task.run_id or not task.rerun):
+                self.manifest = found
+                self._parts.use(found.attempt)
         return self.manifest is not None
 
     @property
@@ -78,13 +81,12 @@ class StoredPart:
         digests = self._parent_digests()
         if digests is None:
             raise ValueError("A part cannot be written before the parts that it is made from.")
-        outputs, attempt = self._parts.outputs, new_attempt()
-        try:
-            yield outputs.begin(attempt)
-            self.manifest = outputs.publish(self.key, attempt, digests, supersede=self._parts.rerun)
-        except Exception:
-            outputs.discard(attempt)
-            raise
+        outputs, task, attempt = self._parts.outputs, self._parts.task, new_attempt()
+        with outputs.drafting(attempt) as folder:
+            yield folder
+        self.manifest = outputs.publish(
+            self.key, attempt, task.run_id, digests, supersede=task.rerun
+        )
 
     def _parent_digests(self) -> list[str] | None:
         found = [part.manifest.digest for part in self._parents if part.done and part.manifest]

@@ -1,5 +1,6 @@
 """Runs one attempt at a step, in a Ray worker."""
 
+import contextlib
 import os
 import pickle
 import socket
@@ -10,28 +11,34 @@ from pathlib import Path
 from typing import Any
 
 from retentia.orchestration.environment import hardware, versions_in_use
-from retentia.orchestration.execution.context import WorkerContext, encodable
+from retentia.orchestration.execution.checkpoint import Checkpoint
+from retentia.orchestration.execution.context import WorkerContext, recordable
+from retentia.orchestration.execution.failures import describe_failure
+from retentia.orchestration.execution.logbook import Logbook
 from retentia.orchestration.execution.messages import Grant, Outcome, Task
 from retentia.orchestration.execution.outbox import Outbox, Post
 from retentia.orchestration.execution.parts import Parts
+from retentia.orchestration.planning.urls import RemoteInput
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.stages.declaration import ModelSource
 from retentia.orchestration.stages.lookup import search_beside
 from retentia.orchestration.stages.paths import map_paths
 from retentia.orchestration.stages.signature import read_signature
+from retentia.orchestration.store.folder_storage import remove_path
 from retentia.orchestration.store.manifest import Manifest, Provenance
-from retentia.orchestration.store.outputs import Outputs
+from retentia.orchestration.store.outputs import RECORDS, Outputs
+from retentia.orchestration.store.storage import open_storage
 
 
 def execute(task: Task, post: Post) -> Outcome:
     """A stage's error comes back as text, with its traceback in the log."""
+    SECRETS.add(task.secrets)
     attempt = _Attempt(task, post)
     manifest = error = None
     try:
         manifest = attempt.run()
     except (Exception, SystemExit) as failure:
-        error = attempt.describe(failure)
-        attempt.outbox.add(text=encodable(traceback.format_exc()))
-        attempt.outbox.seal()
+        error = attempt.give_up(failure)
     seconds = time.time() - attempt.started_at
     undelivered = tuple(attempt.outbox.undelivered)
     return Outcome(task.attempt, manifest, error, seconds, socket.gethostname(), undelivered)
@@ -41,32 +48,70 @@ class _Attempt:
     def __init__(self, task: Task, post: Post) -> None:
         self.task = task
         self.started_at = time.time()
-        self.outputs = Outputs(task.storage)
-        self.outbox = Outbox(task.attempt, self.outputs.folder(task.attempt).parent, post)
+        self.outputs = Outputs(open_storage(task.store))
+        self._records = f"attempts/{task.attempt}/{RECORDS}"
+        self.outbox = Outbox(task.attempt, self.outputs.storage.root / self._records, post)
         self._copies: dict[Path, Path] = {}  # an input file -> where the stage reads it
 
     def run(self) -> Manifest:
         task = self.task
+        code = self.outputs.fetch(task.snapshot)
+        if not code.is_dir():
+            raise ValueError(
+                f"The machine {socket.gethostname()} cannot see the store {task.store}. Where "
+                "machines share no disk, give --store a URL, such as s3://bucket/retentia."
+            )
         output = self.outputs.begin(task.attempt)
-        with self.outbox.sending():
+        with self.outbox.sending(at_once=task.timed):
             _confine(task.grant)
             sys.path[:] = [entry for entry in sys.path if entry not in ("", task.driver_folder)]
-            search_beside(self.outputs.fetch(task.snapshot))
-            signature = read_signature(task.target)
-            known = self._fetch_files()
-            arguments = map_paths(pickle.loads(task.values), self._localise)
-            for name, manifests in task.needs.items():
-                folders = [self.outputs.fetch(manifest) for manifest in manifests]
-                known |= {at: each.digest for at, each in zip(folders, manifests, strict=True)}
-                arguments[name] = folders if signature.inputs[name].many else folders[0]
-            parts = Parts(self.outputs, [task.target, task.code], known, rerun=task.rerun)
-            context = WorkerContext(output, task.grant.device, self.outbox, parts)
-            signature.function(context, **arguments)
+            search_beside(code)
+            arguments, known = self._arguments()
+            logbook = Logbook(self.outbox)
+            parts = Parts(self.outputs, task, known, logbook.use_part)
+            checkpoint = Checkpoint(self.outputs, task, logbook)
+            context = WorkerContext(output, task.grant.device, logbook, parts, checkpoint)
+            read_signature(task.target).function(context, **arguments)
         self._check_large_files()
+        manifest = self._publish(logbook, parts)
+        with contextlib.suppress(OSError):  # then `gc` removes it
+            checkpoint.remove()
+        return manifest
+
+    def give_up(self, failure: BaseException) -> str:
+        """Free what the attempt wrote, and say what went wrong."""
+        remove_path(self.outputs.folder(self.task.attempt))
+        self.outbox.seal(recordable("".join(traceback.format_exception(failure))))
+        with contextlib.suppress(OSError):
+            self.outputs.storage.upload([self._records])
+        sources = {copy: self.task.files[path][0].source for path, copy in self._copies.items()}
+        snapshot = self.outputs.folder(self.task.snapshot.attempt)
+        return recordable(describe_failure(failure, snapshot, sources))
+
+    def _arguments(self) -> tuple[dict[str, Any], dict[Path, str]]:
+        """The stage's arguments, and the digest of each file and folder among them."""
+        task, known = self.task, {}
+        self._check_large_files()
+        for path, (file, copy) in task.files.items():
+            if file.is_url:
+                self._copies[path] = RemoteInput(file.source).fetch(file.digest)
+            else:
+                self._copies[path] = self.outputs.fetch(copy) / path.name if copy else path
+            known[self._copies[path]] = file.digest
+        inputs = read_signature(task.target).inputs
+        arguments = map_paths(pickle.loads(task.values), self._localise)
+        for name, manifests in task.needs.items():
+            folders = [self.outputs.fetch(manifest) for manifest in manifests]
+            known |= {at: each.digest for at, each in zip(folders, manifests, strict=True)}
+            arguments[name] = folders if inputs[name].many else folders[0]
+        return arguments, known
+
+    def _publish(self, logbook: Logbook, parts: Parts) -> Manifest:
+        task = self.task
+        snapshots = [task.snapshot, *(copy for _, copy in task.files.values() if copy)]
         provenance = Provenance(
-            run_id=task.run_id,
             target=task.target,
-            options=dict(task.keyed),
+            options=SECRETS.hide_in(task.keyed),
             code=dict(task.code),
             needs={name: [each.key for each in found] for name, found in task.needs.items()},
             started_at=self.started_at,
@@ -75,38 +120,13 @@ class _Attempt:
             hardware=hardware(task.grant.device, task.grant.threads),
             versions=versions_in_use(),
             batches=self.outbox.batches,
-            parts=parts.used(),
-            findings=context.findings(),
+            parts=parts.used() + [snapshot.attempt for snapshot in snapshots],
+            findings=logbook.findings(),
         )
+        self.outputs.storage.upload([self._records])
         return self.outputs.publish(
-            task.key, task.attempt, task.digests, provenance, supersede=task.rerun
+            task.key, task.attempt, task.run_id, task.digests, provenance, supersede=task.rerun
         )
-
-    def describe(self, failure: BaseException) -> str:
-        """One message, which names users' files and not the snapshot's copies of them."""
-        text = str(failure)
-        if not text or type(failure) not in (ValueError, RuntimeError, OSError):
-            text = f"{type(failure).__name__}: {text}".removesuffix(": ")
-        snapshot = self.outputs.folder(self.task.snapshot.attempt)
-        for frame in reversed(traceback.extract_tb(failure.__traceback__)):
-            file = Path(frame.filename)
-            if file.is_relative_to(snapshot) and not file.is_relative_to(snapshot / "retentia"):
-                text = f"{file.relative_to(snapshot)}:{frame.lineno}: {text}"
-                break
-        if isinstance(failure, FileNotFoundError) and str(snapshot) in text:
-            text = text.replace(f"{snapshot}/", "")
-            text += (
-                ". A run copies only the Python files beside a spec; pass data as a Path option."
-            )
-        for original, copy in self._copies.items():
-            text = text.replace(str(copy), str(original))
-        return encodable(text)
-
-    def _fetch_files(self) -> dict[Path, str]:
-        self._check_large_files()
-        for path, (_, copy) in self.task.files.items():
-            self._copies[path] = self.outputs.fetch(copy) / path.name if copy else path
-        return {self._copies[path]: file.digest for path, (file, _) in self.task.files.items()}
 
     def _localise(self, found: Path | ModelSource, _: object) -> Any:
         if isinstance(found, Path):
@@ -115,10 +135,11 @@ class _Attempt:
 
     def _check_large_files(self) -> None:
         for file, copy in self.task.files.values():
-            if copy is None and not file.is_unchanged():
+            if copy is None and not file.is_url and not file.is_unchanged():
                 raise ValueError(
-                    f"{file.path} has changed or gone since the run was planned, and is too large "
-                    "for the run to have kept a copy. Nothing was published; run again."
+                    f"{file.path} has changed since the run was planned, or is not on this "
+                    "machine. It is too large for the run to keep a copy, so nothing was "
+                    "published. Run again, or on a cluster give it as a URL."
                 )
 
 

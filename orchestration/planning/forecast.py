@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from retentia.orchestration.errors import UsageError
 from retentia.orchestration.planning.steps import Step, Trial
 from retentia.orchestration.store.manifest import Manifest
 from retentia.orchestration.store.outputs import Outputs
@@ -14,6 +15,12 @@ class Forecast:
     outputs: Outputs
     cached: dict[str, Manifest] = field(default_factory=dict)  # by the step's identity
     to_run: dict[str, tuple[Trial, Step]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, outputs: Outputs, trials: Iterable[Trial]) -> "Forecast":
+        forecast = cls(outputs)
+        forecast.add(trials)
+        return forecast
 
     def add(self, trials: Iterable[Trial]) -> None:
         """Look up each new step, and let those that must run check their options."""
@@ -32,6 +39,15 @@ class Forecast:
         for _, step in self.to_run.values():
             yield from step.options.unavailable
 
+    def require_models(self) -> None:
+        if message := next(self.unavailable_models(), None):
+            raise UsageError(message)
+
+    def needed_by(self, trials: Iterable[Trial]) -> list[tuple[Trial, Step]]:
+        """What must run for these trials."""
+        wanted = {step.identity for trial in trials for step in trial.steps.values()}
+        return [found for identity, found in self.to_run.items() if identity in wanted]
+
     def _find(self, step: Step) -> Manifest | None:
         if step.pinned:
             return step.pinned
@@ -41,10 +57,18 @@ class Forecast:
         return self.outputs.find(step.key, [self.cached[source].digest for source in sources])
 
 
+def run_checks(trials: Iterable[Trial]) -> None:
+    for trial in trials:
+        for step in trial.steps.values():
+            _run_check(trial, step)
+
+
 def _run_check(trial: Trial, step: Step) -> None:
     check = step.signature.declaration.check if step.signature else None
     if check is None or step.options.unavailable:
         return
+    if any(file.is_url for file in step.options.files.values()):
+        return  # planning does not download; the stage will tell
     parameters = inspect.signature(check).parameters
     takes_all = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     values = step.options.values

@@ -2,10 +2,11 @@
 
 import json
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from retentia.orchestration.digests import digest_value
-from retentia.orchestration.store.storage import write_whole
+from retentia.orchestration.store.folder_storage import write_whole
 
 HUB_NAME = re.compile(r"(?P<name>\w[\w.\-]*(/\w[\w.\-]*)?)(@(?P<revision>[\w.\-/]+))?")
 _COMMIT = re.compile(r"[0-9a-f]{40}")
@@ -33,6 +34,13 @@ class HubPins:
         if isinstance(found, UnavailableModel):
             raise found
         return found
+
+    def pinned(self) -> list[tuple[str, str, str]]:
+        """The name, revision and commit of each model met so far."""
+        return [(*wanted, found) for wanted, found in self._seen.items() if isinstance(found, str)]
+
+    def adopt(self, pins: Iterable[tuple[str, str, str]]) -> None:
+        self._seen |= {(name, revision): commit for name, revision, commit in pins}
 
     def _pin(self, name: str, revision: str) -> str:
         if _COMMIT.fullmatch(revision):

@@ -1,7 +1,6 @@
 """From what a spec writes under `with` to what the stage receives and what enters its key."""
 
 import inspect
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +12,8 @@ from retentia.orchestration.errors import suggest
 from retentia.orchestration.planning.code import CodeIndex
 from retentia.orchestration.planning.files import FileIndex, InputFile
 from retentia.orchestration.planning.hub import HUB_NAME, HubPins, UnavailableModel
-from retentia.orchestration.spec.document import Document
+from retentia.orchestration.redaction import SECRETS
+from retentia.orchestration.spec.document import Document, texts_in
 from retentia.orchestration.spec.yaml_text import KeyPath
 from retentia.orchestration.stages.declaration import ModelSource, Named
 from retentia.orchestration.stages.lookup import TARGET, search_project
@@ -37,11 +37,19 @@ class Options:
 
     def shown(self) -> dict[str, Any]:
         """As JSON for people: a file is its path."""
-        return dict(as_json(self.values, _label))
+        return dict(SECRETS.hide_in(as_json(self.values, self._source)))
 
     def _identity(self, value: object) -> object:
+        file = self._file_of(value)
+        return {"content": file.digest} if file else _label(value)
+
+    def _source(self, value: object) -> object:
+        file = self._file_of(value)
+        return file.source if file else _label(value)
+
+    def _file_of(self, value: object) -> InputFile | None:
         path = value.folder if isinstance(value, ModelSource) else value
-        return {"content": self.files[path].digest} if isinstance(path, Path) else _label(value)
+        return self.files[path] if isinstance(path, Path) else None
 
 
 def _label(value: object) -> object:
@@ -73,14 +81,13 @@ class OptionBinder:
             if name not in given and option.default is REQUIRED:
                 problem = f"stage '{stage}' lacks the option '{name}'. Add it under 'with'."
                 raise document.key_error(section, problem)
-            home = None if name in given else Path(inspect.getfile(signature.function)).parent
-            reader = _Reader(self, bound, document, stage, home)
+            reader = _Reader(self, bound, document, signature, given.get(name, REQUIRED))
             try:
                 value = option.validate(given[name]) if name in given else _default(option)
                 bound.values[name] = map_paths(value, reader.settle, (*section, name))
                 as_json(value, _label)
                 for named, choice in selections(option.annotation, value):
-                    bound.selected.append(self._select(named, choice, document.folder))
+                    bound.selected.append(self._select(named, choice, document.modules))
             except (ValueError, PydanticSerializationError) as error:
                 problem = f"option '{name}' of stage '{stage}' {error}"
                 raise document.value_error((*section, name), problem) from None
@@ -112,37 +119,37 @@ class _Reader:
     binder: OptionBinder
     bound: Options
     document: Document
-    stage: str
-    home: Path | None  # for a default: the folder of the stage's own file
+    signature: Signature
+    given: object  # REQUIRED where the default applies
 
     def settle(self, found: Path | ModelSource, where: KeyPath) -> Path | ModelSource:
-        start = self.home or self.document.origin(where).folder
+        if self.given is REQUIRED:
+            start, owner = (
+                Path(inspect.getfile(self.signature.function)).parent,
+                self.signature.target,
+            )
+        else:
+            owner = str(start := self.document.origin(where).folder)
+        written = found.name if isinstance(found, ModelSource) else self._as_written(found)
+        place = (f"{owner}|{written}", start, written)
+        hub = HUB_NAME.fullmatch(written)
+        if isinstance(found, ModelSource) and hub and not self.binder.files.has(*place):
+            return self._pin(hub["name"], found.revision or hub["revision"], where)
+        file = self.binder.files.find(*place)
+        self.bound.files[file.path] = file
         if isinstance(found, Path):
-            return self._file(start, found)
-        hub = HUB_NAME.fullmatch(found.name)
-        if hub is None or (start / found.name).exists():
-            folder = self._file(start, Path(found.name))
-            if not folder.is_dir():
-                raise ValueError(f"names the file {folder}. Give the model's folder.")
-            return ModelSource(folder.name, folder=folder)
+            return file.path
+        if file.path.is_file():
+            raise ValueError(f"names the file {file.source}. Give the model's folder.")
+        return ModelSource(file.path.name, folder=file.path)
+
+    def _as_written(self, path: Path) -> str:
+        """A `Path` has lost the double slash of a URL."""
+        return next((text for text in texts_in(self.given) if Path(text) == path), str(path))
+
+    def _pin(self, name: str, revision: str | None, where: KeyPath) -> ModelSource:
         try:
-            commit = self.binder.hub.commit(hub["name"], found.revision or hub["revision"])
+            return ModelSource(name, self.binder.hub.commit(name, revision))
         except UnavailableModel as error:
             self.bound.unavailable.append(str(self.document.value_error(where, str(error))))
-            commit = None
-        return ModelSource(hub["name"], commit)
-
-    def _file(self, start: Path, written: Path) -> Path:
-        path = start / os.path.expanduser(written)  # noqa: PTH111 (pathlib raises for ~nobody)
-        if not path.exists():
-            near = sorted(entry.name for entry in path.parent.glob("*"))
-            hint = suggest(path.name, near)
-            hint = hint if hint.startswith("Did") else f"A relative path starts from {start}."
-            raise ValueError(f"names {os.path.normpath(path)}, which does not exist. {hint}")
-        # The last part stays as written: a link's target may have lost its suffix.
-        path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-        try:
-            self.bound.files[path] = self.binder.files.describe(path)
-        except OSError as error:
-            raise ValueError(f"names {path}, which cannot be read: {error.strerror}.") from None
-        return path
+            return ModelSource(name)

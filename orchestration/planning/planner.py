@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from retentia.orchestration.digests import digest_value
 from retentia.orchestration.errors import UsageError, suggest
@@ -29,13 +30,12 @@ class Planner:
         rerun: Sequence[str] = (),
         reuse: str | None = None,
         refresh: bool = False,
+        carried: Mapping[str, tuple[Path, str]] | None = None,
     ) -> None:
         self.code = CodeIndex()
-        self._binder = OptionBinder(
-            FileIndex(workspace.private / "digests"),
-            HubPins(workspace.private / "hub", refresh=refresh),
-            self.code,
-        )
+        self.files = FileIndex(workspace.storage, carried or {})
+        self.hub = HubPins(workspace.private / "hub", refresh=refresh)
+        self._binder = OptionBinder(self.files, self.hub, self.code)
         self._rerun = rerun
         self._earlier = EarlierRuns(workspace)
         self._reused: RunState | None = None if reuse is None else self._earlier.state(reuse)
@@ -74,7 +74,7 @@ class Planner:
         stage, document = spec.stages[name], spec.document
         uses = stage.uses or ""
         try:
-            signature = read_signature(target_of(uses, document.folder))
+            signature = read_signature(target_of(uses, document.modules))
         except UsageError as error:
             raise document.value_error(("stages", name, "uses"), str(error)) from None
         needs = _connect(signature, spec, name, earlier)
@@ -98,6 +98,7 @@ class Planner:
             needs=needs,
             resources=_resources(signature, spec, name),
             retries=stage.retries,
+            timeout=stage.timeout_seconds(),
             rerun=name in self._rerun,
         )
         return step if step.rerun else self._reuse(step)

@@ -7,6 +7,7 @@ from itertools import islice
 from retentia.orchestration.environment import library_versions
 from retentia.orchestration.planning.forecast import Forecast
 from retentia.orchestration.planning.steps import Step
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.manifest import Manifest, Provenance
 from retentia.orchestration.workspace import Workspace
 
@@ -25,7 +26,8 @@ class Reasons:
                 if stage.succeeded and stage.now.attempt:
                     self._attempts.setdefault(stage.planned.name, stage.now.attempt)
 
-    def explain(self, step: Step) -> str:
+    def explain(self, step: Step, *, brief: bool = False) -> str:
+        """`brief` leaves out the values of options, which differ from trial to trial."""
         if manifest := self._forecast.cached.get(step.identity):
             return "; ".join(_remarks(step, manifest))
         if step.rerun:
@@ -36,7 +38,10 @@ class Reasons:
         before = self._outputs.manifest(attempt) if attempt else None
         if before is None or before.provenance is None:
             return "not computed before"
-        return "; ".join(_changes(step, before.provenance)) or "its output was removed"
+        return (
+            "; ".join(_changes(step, before.provenance, brief))
+            or "its output was removed, or a secret changed"
+        )
 
     def _despite_its_key(self, step: Step) -> str:
         cached = self._forecast.cached
@@ -58,12 +63,15 @@ def _remarks(step: Step, manifest: Manifest) -> Iterator[str]:
                 yield f"computed with {library} {version} (now {now[library]})"
 
 
-def _changes(step: Step, before: Provenance) -> Iterator[str]:
+def _changes(step: Step, before: Provenance, brief: bool) -> Iterator[str]:
     if step.signature and step.signature.target != before.target:
         yield f"it used {before.target}"
         return
-    options = step.options.keyed()
-    for name in _differing(options, before.options):
+    options = SECRETS.hide_in(step.options.keyed())
+    changed = _differing(options, before.options)
+    if brief and changed:
+        yield "new values of its options"
+    for name in [] if brief else changed:
         old, new = json.dumps(before.options.get(name)), json.dumps(options.get(name))
         yield f"the content of {name} changed" if '"content"' in new else f"{name}: {old} -> {new}"
     if modules := _differing(step.code, before.code):

@@ -32,6 +32,7 @@ class Step:
     needs: Mapping[str, "list[Step]"] = field(default_factory=dict, repr=False)
     resources: Resources = Resources()
     retries: int = 0
+    timeout: float | None = None  # seconds for each attempt
     rerun: bool = False
     pinned: Manifest | None = None  # the output that `from:` or `--reuse` names
     reused_from: str | None = None

@@ -95,7 +95,10 @@ def _connect(path: Path, patience: float, *, read_only: bool) -> Connection:
             elif locked:
                 raise DatabaseBusy(f"Another program holds {path} open. Close it there.") from None
             else:
-                raise UsageError(f"{path} cannot be opened: {error}") from None
+                raise UsageError(
+                    f"{path} cannot be opened: {error}. "
+                    f"If it is damaged, delete it: `retentia sync` makes it anew."
+                ) from None
 
 
 def _is_new(path: Path) -> bool:

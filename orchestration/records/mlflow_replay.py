@@ -116,7 +116,7 @@ class MLflowReplay:
         run = self._tracked(state.info.run_id)[str(trial.planned.trial)]
         if run.closed:
             return
-        ended = max(stage.now.time for stage in trial.stages.values())
+        ended = trial.changed_at
         finals = state.final_metrics(trial.planned.trial)
         tags: dict[str, object] = {}
         for name, stage in trial.stages.items():

@@ -1,13 +1,15 @@
-"""Keeps DuckDB and MLflow up with the store, each in a thread that scheduling never waits for."""
+"""Keeps DuckDB and MLflow up with the store. During a run, scheduling never waits for either."""
 
 import contextlib
+import fcntl
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import IO, Protocol
 
 from retentia.orchestration.records.duckdb_replay import DuckDBReplay
 from retentia.orchestration.records.mlflow_replay import MLflowReplay
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.events import Event, RunInfo
 from retentia.orchestration.store.runs import RunReader, Runs
 from retentia.orchestration.store.state import RunState
@@ -27,6 +29,10 @@ class Replay(Protocol):
         """Write the `events` that led up to `state`. After an error they come again."""
 
 
+def replays(workspace: Workspace) -> list[Replay]:
+    return [DuckDBReplay(workspace), MLflowReplay(workspace)]
+
+
 class Cursor:
     """How far one replay has come in one run."""
 
@@ -43,67 +49,97 @@ class Cursor:
             self._unwritten = []
 
 
-class Recorder:
-    def __init__(self, workspace: Workspace, say: Callable[[str], None]) -> None:
-        replays = (DuckDBReplay(workspace), MLflowReplay(workspace))
-        self._followers = [_Follower(workspace, replay) for replay in replays]
-        self._say = say
+class Backlog:
+    """The runs that one replay does not have whole. A file marks each, for whoever comes next.
 
-    def follow(self, info: RunInfo) -> None:
-        for follower in self._followers:
-            follower.follow(info)
-
-    def close(self) -> None:
-        for follower in self._followers:
-            follower.closing.set()
-        for follower in self._followers:
-            follower.thread.join()
-            if follower.failure:
-                self._say(
-                    f"{follower.replay.name} is not up to date: {follower.failure} "
-                    "Nothing is lost; the next run writes what is missing."
-                )
-
-
-class _Follower:
-    """A file under `.retentia/behind/` marks each run until a replay has all of it."""
+    Whoever writes a run holds the lock of its mark, so that no run is written twice at once.
+    """
 
     def __init__(self, workspace: Workspace, replay: Replay) -> None:
         self.replay = replay
-        self.failure: str | None = None
-        self.closing = threading.Event()
-        self._runs = workspace.runs
+        self._workspace = workspace
         self._marks = workspace.private / "behind" / replay.name.lower()
+        self._waiting: dict[str, RunInfo] = {}
+        self._cursors: dict[str, tuple[Cursor, IO[bytes]]] = {}
+
+    def add(self, info: RunInfo) -> None:
         self._marks.mkdir(parents=True, exist_ok=True)
-        self._cursors: list[Cursor] = []
-        for mark in sorted(self._marks.iterdir()):
-            info = self._runs.info(mark.name)
-            if info and self._runs.state(info).status != "running":
-                self.follow(info)
-        self.thread = threading.Thread(target=self._follow_until_closed, daemon=True)
-        self.thread.start()
+        (self._marks / info.run_id).touch()
+        self._waiting[info.run_id] = info
+
+    def adopt(self) -> None:
+        """Take on the runs that others have left unfinished."""
+        for mark in sorted(self._marks.glob("*")):
+            runs = self._workspace.runs
+            if not runs.is_alive(mark.name) and (info := runs.info(mark.name)):
+                self._waiting[info.run_id] = info
+
+    def catch_up(self) -> str | None:
+        """Write what is new, oldest run first. Returns what went wrong, if anything did."""
+        for run_id, info in list(self._waiting.items()):
+            try:
+                self._write(info)
+            except Exception as error:  # whatever goes wrong here must not stop a run
+                cause = (str(error).splitlines() or [type(error).__name__])[0].rstrip(".")
+                self._waiting[run_id] = self._waiting.pop(run_id)  # it must not block the others
+                return SECRETS.hide(
+                    f"{self.replay.name} is not up to date: {cause:.300}. "
+                    "Nothing is lost; `retentia sync` or the next run writes what is missing."
+                )
+        return None
+
+    def finish(self) -> str | None:
+        deadline = time.monotonic() + _LAST_TRIES_SECONDS
+        while (failure := self.catch_up()) and time.monotonic() < deadline:
+            time.sleep(_PAUSE_SECONDS)
+        return failure
+
+    def _write(self, info: RunInfo) -> None:
+        run_id, mark = info.run_id, self._marks / info.run_id
+        if run_id not in self._cursors:
+            file = mark.open("ab")
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                file.close()
+                return
+            self._cursors[run_id] = (Cursor(self._workspace.runs, info, self.replay), file)
+        cursor, lock = self._cursors[run_id]
+        cursor.catch_up()
+        if cursor.state.status != "running":
+            mark.unlink(missing_ok=True)
+            lock.close()
+            del self._cursors[run_id], self._waiting[run_id]
+
+
+class Recorder:
+    """Follows a run with a thread for each replay."""
+
+    def __init__(self, workspace: Workspace, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._closing = threading.Event()
+        self._backlogs = [Backlog(workspace, replay) for replay in replays(workspace)]
+        self._threads = [
+            threading.Thread(target=self._follow_until_closed, args=(backlog,), daemon=True)
+            for backlog in self._backlogs
+        ]
+        for thread in self._threads:
+            thread.start()
 
     def follow(self, info: RunInfo) -> None:
-        (self._marks / info.run_id).touch()
-        self._cursors.append(Cursor(self._runs, info, self.replay))
+        for backlog in self._backlogs:
+            backlog.add(info)
 
-    def _follow_until_closed(self) -> None:
+    def close(self) -> None:
+        self._closing.set()
+        for thread in self._threads:
+            thread.join()
+
+    def _follow_until_closed(self, backlog: Backlog) -> None:
         with contextlib.suppress(Exception):  # it fails again below, where it is reported
-            self.replay.open()
-        while not self.closing.wait(_PAUSE_SECONDS):
-            self._catch_up()
-        deadline = time.monotonic() + _LAST_TRIES_SECONDS
-        while not self._catch_up() and time.monotonic() < deadline:
-            time.sleep(_PAUSE_SECONDS)
-        if not self.failure:
-            for cursor in self._cursors:
-                (self._marks / cursor.state.info.run_id).unlink(missing_ok=True)
-
-    def _catch_up(self) -> bool:
-        self.failure = None
-        for cursor in list(self._cursors):
-            try:
-                cursor.catch_up()
-            except Exception as error:  # whatever goes wrong here must not stop the run
-                self.failure = (str(error).splitlines() or [type(error).__name__])[0][:300]
-        return self.failure is None
+            backlog.adopt()
+            backlog.replay.open()
+        while not self._closing.wait(_PAUSE_SECONDS):
+            backlog.catch_up()
+        if failure := backlog.finish():
+            self._say(failure)

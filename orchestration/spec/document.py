@@ -1,7 +1,7 @@
 """A spec as plain data, which knows where each of its values was written."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from importlib import resources
 from pathlib import Path
@@ -13,6 +13,7 @@ from retentia.orchestration.spec.yaml_text import KeyPath
 
 _LEADING_REFERENCE = re.compile(r"\$\{\s*(\.*)([\w.\-\[\]]+)\s*\}")
 _LONGEST_CHAIN = 32
+_KEYED_BY_SPEC_KEYS = ("sweep.grid", "sweep.search.space", "sweep.test.with")
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,8 @@ class Override:
     origin: Origin
 
     @classmethod
-    def parse(cls, text: str) -> "Override":
-        """Read a command line's `key=value`."""
+    def parse(cls, text: str, folder: Path | None = None) -> "Override":
+        """Read a command line's `key=value`, typed in `folder` or else here."""
         key, equals, written = text.partition("=")
         if not equals or not key.strip():
             raise UsageError(f"'{text}' is not an override. Write key=value, as in vars.lr=3e-3.")
@@ -44,12 +45,23 @@ class Override:
         value = (
             yaml_text.parse(written, label)[0] if structured else yaml_text.plain_scalar(written)
         )
-        return cls(key.strip(), value, Origin(label, Path.cwd()))
+        return cls(key.strip(), value, Origin(label, folder or Path.cwd()))
 
 
 def key_path(key: str) -> KeyPath:
     """`a.b[0]` as `("a", "b", "0")`."""
+    for section in _KEYED_BY_SPEC_KEYS:
+        if key.startswith(f"{section}."):
+            return (*section.split("."), key.removeprefix(f"{section}."))
     return tuple(key.replace("[", ".").replace("]", "").split("."))
+
+
+def texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
 
 
 def shipped_specs() -> dict[str, Path]:
@@ -78,19 +90,24 @@ class Document:
     file: Path
     data: dict[str, Any]
     lines: Mapping[KeyPath, int]
-    folder: Path
+    folder: Path  # what its relative paths start from
+    modules: Path  # where its stages' modules lie
     overridden: Mapping[KeyPath, Origin] = field(default_factory=dict)
 
     @classmethod
     def read(cls, file: Path) -> "Document":
-        data, lines = yaml_text.parse(yaml_text.read_text(file), str(file))
+        return cls.parse(yaml_text.read_text(file), file, file.absolute().parent)
+
+    @classmethod
+    def parse(cls, text: str, file: Path, folder: Path) -> "Document":
+        data, lines = yaml_text.parse(text, str(file))
         if not isinstance(data, dict):
             found = "is empty" if data is None else "is not a mapping"
             raise UsageError(
                 f"{file}:1: the spec {found}. It needs a 'stages:' key; "
                 "`retentia new teach-facts DIR` writes one to start from."
             )
-        return cls(file, data, lines, file.absolute().parent)
+        return cls(file, data, lines, folder, folder)
 
     def written_at(self, path: KeyPath) -> Origin:
         """Where the value at `path`, or failing that its nearest parent, stands."""
@@ -147,7 +164,8 @@ def _assign(
 ) -> Any:
     """A copy of `node` with the override's value at `rest`. Untouched branches are shared."""
     if not rest:
-        if isinstance(node, dict) and isinstance(override.value, dict):
+        is_range = here[:-1] == ("sweep", "search", "space")  # of one kind, so never merged
+        if isinstance(node, dict) and isinstance(override.value, dict) and not is_range:
             for key, value in override.value.items():
                 node = _assign(node, here, (key,), replace(override, value=value), overridden)
             return node

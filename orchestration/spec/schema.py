@@ -9,11 +9,14 @@ from typing import Annotated, Any, Literal, TypeVar
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from retentia.orchestration.errors import suggest
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.spec.document import Document
 from retentia.orchestration.spec.interpolation import resolve
-from retentia.orchestration.spec.yaml_text import KeyPath
+from retentia.orchestration.spec.yaml_text import KeyPath, dump
 
 _STAGE_NAME = re.compile(r"\w[\w\-]*")
+_SPAN = r"^([1-9][0-9]*(\.[0-9]+)?|0\.0*[1-9][0-9]*) ?[smhd]$"
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
 
 
@@ -42,6 +45,15 @@ class StageSection(Section):
     resources: dict[str, Any] = Field({}, description="a mapping such as {cpu: 2, gpu: auto}")
     retries: int = Field(0, ge=0, strict=True, description="a whole number, zero or more")
 
+    timeout: Annotated[_Number, Field(gt=0)] | Annotated[str, Field(pattern=_SPAN)] | None = Field(
+        None, description="seconds, or a span such as 90s, 30m, 12h or 2d"
+    )
+
+    def timeout_seconds(self) -> float | None:
+        if isinstance(self.timeout, str):
+            return float(self.timeout[:-1]) * _SECONDS[self.timeout[-1]]
+        return self.timeout
+
     def needed(self) -> list[str]:
         values = self.needs.values()
         return [name for value in values for name in ([value] if isinstance(value, str) else value)]
@@ -65,6 +77,9 @@ class Spec:
     name: str
     resolved: Mapping[str, Any]
     stages: Mapping[str, StageSection]
+
+    def text(self) -> str:
+        return dump(SECRETS.hide_in(self.resolved))
 
 
 def check_spec(document: Document) -> Spec:

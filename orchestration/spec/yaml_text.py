@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from retentia.orchestration.errors import UsageError
+from retentia.orchestration.spec.limits import MOST_BYTES, MOST_DEPTH, check_shape, too_deep
 
 KeyPath = tuple[str, ...]
 
@@ -23,7 +24,10 @@ _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 def read_text(path: Path) -> str:
     """A spec file's text, however an editor encoded it."""
-    data = path.read_bytes()
+    with path.open("rb") as file:
+        data = file.read(MOST_BYTES + 1)
+    if len(data) > MOST_BYTES:
+        raise UsageError(f"{path} is larger than {MOST_BYTES // 2**20} MiB, a spec's limit.")
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.decode("utf-16", errors="replace")
     try:
@@ -45,6 +49,7 @@ def plain_scalar(text: str) -> object:
 def parse(text: str, source: str) -> tuple[Any, dict[KeyPath, int]]:
     """The document, and the line of each key path in it. `source` names it in messages."""
     try:
+        check_shape(text, source, _Loader)
         root = yaml.compose(text, Loader=_Loader)
     except yaml.MarkedYAMLError as error:
         raise UsageError(_syntax_message(error, text, source)) from None
@@ -106,6 +111,8 @@ class _Builder:
             return node.value if node.style or tagged else plain_scalar(node.value)
         if id(node) in self._open:
             raise self._error(node, "this anchor contains an alias of itself.")
+        if len(self._open) > MOST_DEPTH:  # through aliases
+            raise self._error(node, too_deep())
         self._open.add(id(node))
         value: object
         if isinstance(node, yaml.SequenceNode):

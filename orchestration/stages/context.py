@@ -35,6 +35,14 @@ class Context(Protocol):
     def device(self) -> str:
         """`cpu`, `cuda` or `mps`, according to what the stage was granted."""
 
+    @property
+    def checkpoint(self) -> Part:
+        """A folder that outlives this attempt, until the stage is published.
+
+        Each `write()` replaces it whole. Reading its `folder` resumes: what the earlier attempt
+        had logged, from its first look at the checkpoint to its last write, is logged again.
+        """
+
     def log(
         self,
         metrics: Mapping[str, SupportsFloat],

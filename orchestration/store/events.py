@@ -8,8 +8,16 @@ from pydantic import Field, TypeAdapter
 from retentia.orchestration.store.manifest import Findings, Stored
 
 StageStatus = Literal["pending", "running", "done", "cached", "failed", "skipped", "cancelled"]
-RunStatus = Literal["running", "done", "failed", "cancelled", "interrupted"]
+RunStatus = Literal["running", "done", "failed", "cancelled", "interrupted", "pruned"]
+Direction = Literal["max", "min"]
 Point = tuple[str, int | None, float, float]  # name, step, value, time
+
+
+class SweepInfo(Stored):
+    """What is needed to rank a sweep's trials."""
+
+    objectives: dict[str, Direction]  # by `stage.metric`
+    seed_key: str | None
 
 
 class RunInfo(Stored):
@@ -21,6 +29,7 @@ class RunInfo(Stored):
     source: str  # the spec's file
     git_commit: str | None
     started_at: float
+    sweep: SweepInfo | None = None
 
 
 class PlannedStage(Stored):
@@ -74,6 +83,7 @@ class Logged(Stored):
     samples: list[str] = []  # each a JSON object
     text: str = ""  # what it printed
     progress: Progress | None = None
+    parts: list[str] = []  # the attempts of the parts that it has begun to use
 
 
 class Published(Stored):
@@ -92,12 +102,14 @@ class TrialFinished(Stored):
     time: float
     trial: int
     status: RunStatus
+    error: str | None = None  # where the trial could not be planned
 
 
 class RunFinished(Stored):
     kind: Literal["run_finished"] = "run_finished"
     time: float
     status: RunStatus
+    error: str | None = None  # where no stage is to blame
 
 
 Event = TrialPlanned | StageChanged | Logged | Published | TrialFinished | RunFinished

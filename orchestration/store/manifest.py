@@ -38,7 +38,6 @@ class Findings(Stored):
 class Provenance(Stored):
     """How a stage's output came about."""
 
-    run_id: str
     target: str  # module:function
     options: dict[str, Any]  # as they entered the key
     code: dict[str, str]  # module -> digest
@@ -49,13 +48,14 @@ class Provenance(Stored):
     hardware: dict[str, str]
     versions: dict[str, str]
     batches: int  # how many batches of records lie beside the output
-    parts: list[str]  # the attempts of the parts that it used
+    parts: list[str]  # the attempts of the parts and snapshots that it used
     findings: Findings
 
 
 class Manifest(Stored):
     key: str
     attempt: str
+    run_id: str  # the run that made it
     inputs: list[str]  # the digests of what it was made from
     digest: str
     files: dict[str, tuple[int, str]]  # path -> size, digest

@@ -1,8 +1,9 @@
 """Runs in the store.
 
 runs/<run>/run.json
-runs/<run>/heartbeat
+runs/<run>/cancel                  asks its driver to stop
 runs/<run>/events/<number>.jsonl   never changed once written
+heartbeats/<run>                   removed when its driver ends
 """
 
 import uuid
@@ -23,24 +24,39 @@ def new_run_id() -> str:
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3] + uuid.uuid4().hex[:4]
 
 
+def fits(written: str, run_id: str) -> bool:
+    return run_id.startswith(written) or run_id.endswith(written)
+
+
 class Runs:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
 
     def create(self, info: RunInfo) -> None:
-        self.beat(info.run_id)
         self.storage.write(f"runs/{info.run_id}/run.json", info.encode())
 
     def beat(self, run_id: str) -> None:
-        self.storage.write(f"runs/{run_id}/heartbeat", Heartbeat.now().encode())
+        self.storage.write(f"heartbeats/{run_id}", Heartbeat.now().encode())
 
     def heartbeat(self, run_id: str) -> Heartbeat | None:
-        data = self.storage.read(f"runs/{run_id}/heartbeat")
+        data = self.storage.read(f"heartbeats/{run_id}")
         return None if data is None else Heartbeat.model_validate_json(data)
 
     def is_alive(self, run_id: str) -> bool:
         beat = self.heartbeat(run_id)
         return beat is not None and beat.is_alive()
+
+    def stop_beating(self, run_id: str) -> None:
+        self.storage.remove(f"heartbeats/{run_id}")
+
+    def alive(self) -> list[str]:
+        return [name for name in self.storage.list("heartbeats") if self.is_alive(name)]
+
+    def ask_to_cancel(self, run_id: str) -> None:
+        self.storage.write(f"runs/{run_id}/cancel", b"cancel")
+
+    def should_cancel(self, run_id: str) -> bool:
+        return self.storage.read(f"runs/{run_id}/cancel") is not None
 
     def append(self, run_id: str, number: int, events: Sequence[Event]) -> None:
         data = b"\n".join(event.encode() for event in events)
@@ -67,7 +83,7 @@ class Runs:
                 return info
             raise UsageError("This workspace has no runs yet. Try: retentia run teach-facts")
         known = self.storage.list("runs")[::-1]
-        found = [run_id for run_id in known if run_id.startswith(run) or run_id.endswith(run)]
+        found = [run_id for run_id in known if fits(run, run_id)]
         if len(found) > 1:
             raise UsageError(
                 f"'{run}' fits {len(found)} runs, such as {found[0]}. Give more of it."

@@ -32,7 +32,7 @@ def settle(state: RunState, outputs: Outputs, last_seen: float) -> Iterator[Even
 
 def _made_by(state: RunState, stage: StageState, outputs: Outputs) -> Manifest | None:
     for _, manifest in outputs.generations(stage.planned.key):
-        if manifest.provenance and manifest.provenance.run_id == state.info.run_id:
+        if manifest.run_id == state.info.run_id:
             return manifest
     return None
 

@@ -34,6 +34,11 @@ class TrialState:
     planned: TrialPlanned
     stages: dict[str, StageState]
     status: RunStatus = "running"
+    error: str | None = None
+
+    @property
+    def changed_at(self) -> float:
+        return max([self.planned.time, *(stage.now.time for stage in self.stages.values())])
 
 
 @dataclass
@@ -53,6 +58,7 @@ class RunState:
     info: RunInfo
     status: RunStatus = "running"
     finished_at: float | None = None
+    error: str | None = None
     trials: dict[int, TrialState] = field(default_factory=dict)
     attempts: dict[str, AttemptState] = field(default_factory=dict)
 
@@ -77,9 +83,10 @@ class RunState:
             case Published():
                 self.attempts.setdefault(event.attempt, AttemptState()).published = event
             case TrialFinished():
-                self.trials[event.trial].status = event.status
+                finished = self.trials[event.trial]
+                finished.status, finished.error = event.status, event.error
             case RunFinished():
-                self.status, self.finished_at = event.status, event.time
+                self.status, self.finished_at, self.error = event.status, event.time, event.error
 
     def stages(self) -> Iterator[StageState]:
         for trial in self.trials.values():

@@ -1,72 +1,84 @@
-"""Named blobs, written whole or not at all."""
+"""Named blobs, written whole or not at all, in a folder or at an fsspec URL."""
 
-import contextlib
 import json
 import os
-import shutil
-import uuid
+import re
+from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
+from typing import Protocol
 
+from retentia.orchestration.digests import digest_value
 from retentia.orchestration.errors import UsageError
+from retentia.orchestration.store.folder_storage import FolderStorage
+from retentia.orchestration.store.url_storage import UrlStorage
 
 FORMAT = 1
+URL = re.compile(r"[a-z][a-z0-9+]+://")
 
 
-def write_whole(path: Path, data: bytes, *, replace: bool = True) -> bool:
-    """Write a file that readers see complete or not at all. False if it exists and must stay."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
-    try:
-        draft.write_bytes(data)
-        if replace:
-            draft.replace(path)
-        else:
-            os.link(draft, path)
-    except FileExistsError:
-        return False
-    finally:
-        draft.unlink(missing_ok=True)
-    return True
+class Storage(Protocol):
+    """Names are relative and use `/`. Any failure is an `OSError`."""
 
+    location: str
+    root: Path  # where blobs lie on this machine: the store itself, or a cache of it
+    remote: bool
 
-class Storage:
-    """The files of a store. Names are relative and use `/`."""
+    def read(self, name: str) -> bytes | None: ...
 
-    def __init__(self, root: Path) -> None:
-        self.root = root
-        found = self.read("format.json")
-        if found is not None and (version := json.loads(found)["format"]) > FORMAT:
-            raise UsageError(
-                f"The store {root} has format {version}, and this release reads up to {FORMAT}. "
-                "Upgrade Retentia."
-            )
-
-    def prepare(self) -> None:
-        self.create("format.json", json.dumps({"format": FORMAT}).encode())
-
-    def read(self, name: str) -> bytes | None:
-        try:
-            return (self.root / name).read_bytes()
-        except FileNotFoundError:
-            return None
-
-    def write(self, name: str, data: bytes) -> None:
-        write_whole(self.root / name, data)
+    def write(self, name: str, data: bytes) -> None: ...
 
     def create(self, name: str, data: bytes) -> bool:
         """Write `name` only if it is absent. Of several writers, exactly one gets True."""
-        return write_whole(self.root / name, data, replace=False)
 
     def list(self, prefix: str) -> list[str]:
         """The sorted names directly under `prefix`."""
-        try:
-            names = os.listdir(self.root / prefix)  # noqa: PTH208
-        except FileNotFoundError:
-            return []
-        return sorted(name for name in names if not name.startswith("."))
+
+    def sizes(self, prefix: str) -> dict[str, int]:
+        """The size of every blob under `prefix`, by its name below that."""
 
     def remove(self, name: str) -> None:
         """Remove a blob, or everything under a prefix."""
-        path = self.root / name
-        with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def upload(self, names: Sequence[str]) -> None:
+        """Store files that were written under `root`."""
+
+    def download(self, names: Sequence[str], prefix: str, folder: Path) -> None:
+        """Copy blobs under `prefix` into a folder."""
+
+
+def cache_folder() -> Path:
+    """This machine's copies of what lies at URLs. It is safe to delete between runs."""
+    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    return Path(os.environ.get("RETENTIA_CACHE") or Path(caches, "retentia")).absolute()
+
+
+@cache
+def open_storage(location: str) -> Storage:
+    if URL.match(location):
+        return UrlStorage(location, cache_folder() / "stores" / digest_value(location))
+    return FolderStorage(Path(location))
+
+
+def check_format(storage: Storage) -> bool:
+    """Whether there is a store here. One of a newer format is refused."""
+    found = storage.read("format.json")
+    if found is not None and (version := json.loads(found)["format"]) > FORMAT:
+        raise UsageError(
+            f"The store {storage.location} has format {version}, and this release reads up to "
+            f"{FORMAT}. Upgrade Retentia."
+        )
+    return found is not None
+
+
+def create_store(storage: Storage) -> None:
+    if check_format(storage):
+        return
+    # `gc` deletes what it does not recognise as needed, so a store shares its place with nothing.
+    foreign = set(storage.list("")) & {"attempts", "keys", "runs"}
+    if foreign and not check_format(storage):  # which another run may have written just now
+        raise UsageError(
+            f"{storage.location} has a folder '{min(foreign)}' but is not a store. "
+            "Choose an empty place."
+        )
+    storage.create("format.json", json.dumps({"format": FORMAT}).encode())

@@ -3,14 +3,13 @@ import sys
 import pytest
 
 from retentia.orchestration.planning.forecast import Forecast
-from retentia.orchestration.planning.planner import Planner
-from retentia.orchestration.spec.document import Document, Override
+from retentia.orchestration.request import Request
 from retentia.orchestration.stages.signature import read_signature
 from retentia.orchestration.workspace import Workspace
 
 
 @pytest.fixture
-def plan(project, monkeypatch):
+def campaign(project, monkeypatch):
     """Plans a spec in this process, each time as if in a new one."""
     monkeypatch.chdir(project.folder)
     monkeypatch.setattr(sys, "path", list(sys.path))
@@ -21,13 +20,18 @@ def plan(project, monkeypatch):
             if str(project.folder) in str(vars(module).get("__file__") if module else ""):
                 del sys.modules[name]
 
-    def plan(spec, *overrides, name="spec.yaml", **flags):
+    def campaign(spec, *overrides, name="spec.yaml", sweep=None, **flags):
         forget()
+        project.write(name, spec)
         workspace = Workspace.at(project.folder)
-        document = Document.read(project.write(name, spec).relative_to(project.folder))
-        trial = Planner(workspace, **flags).trial(document, [Override.parse(o) for o in overrides])
-        Forecast(workspace.outputs).add([trial])
-        return trial
+        _, found = Request.of(name, list(overrides), sweep=sweep, **flags).plan(workspace)
+        Forecast.of(workspace.outputs, [*found.opening, *found.foreseen])
+        return found
 
-    yield plan
+    yield campaign
     forget()
+
+
+@pytest.fixture
+def plan(campaign):
+    return lambda *arguments, **flags: campaign(*arguments, sweep=False, **flags).opening[0]

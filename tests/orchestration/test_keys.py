@@ -105,6 +105,16 @@ def test_a_file_counts_by_its_content_and_not_its_place(keys, project, monkeypat
     assert changed(before, keys("stages.a.with.file=x.txt")) == {"a", "b"}
 
 
+def test_an_input_at_a_url_has_the_key_of_its_copy_on_disk(keys, project):
+    project.write("set/inner/x.txt", "one")
+    for path in ("set", "set/inner/x.txt"):
+        at_url = f"stages.a.with.file=local://{project.folder / path}"
+        assert keys(at_url) == keys(f"stages.a.with.file={path}")
+    before = keys(at_url)
+    project.write("set/inner/x.txt", "other")
+    assert changed(before, keys(at_url)) == {"a", "b"}
+
+
 def test_a_model_folder_counts_by_its_files(keys, project):
     for folder in ("m1", "m2"):
         project.write(f"{folder}/inner/weights", "1")

@@ -45,6 +45,7 @@ def replay(folder, kind, seed):
     workspace, chance = Workspace.at(folder), random.Random(seed)
     info = e.RunInfo(run_id="r1", name="n", spec="", source="s", git_commit=None, started_at=0)
     workspace.runs.create(info)
+    workspace.runs.beat("r1")
     cursor, events, number = Cursor(workspace.runs, info, kind(workspace)), list(story()), 0
     while events:
         size = chance.randint(1, 6) if seed else len(events)

@@ -106,11 +106,17 @@ MISTAKES = [
     ("stages: !!python/object:os.system {}", "tag"),
     ("stage: {}", "Did you mean 'stages'"),
     ("name: x", "'stages' .* missing"),
+    (one("{}") + "    timeout: soon", "'timeout' .* such as 90s"),
+    ("stages: " + "[" * 65 + "]" * 65, "more than 64 levels deep"),
+    ("x0: &x0 [a]\n" + "".join(f"x{n + 1}: &x{n + 1} [*x{n}, *x{n}]\n" for n in range(40)),
+     "aliases"),
+    ("x0: a\n" + "".join(f"x{n + 1}: ${{x{n}}}${{x{n}}}\n" for n in range(40)), "references"),
+    ("#" * (16 * 2**20 + 1), "larger than 16 MiB"),
     ("", "the spec is empty"),
 ]  # fmt: skip
 
 
-@pytest.mark.parametrize(("spec", "message"), MISTAKES)
+@pytest.mark.parametrize(("spec", "message"), MISTAKES, ids=lambda value: value[:60])
 def test_a_mistake_in_a_spec_is_named_with_its_line_and_a_fix(plan, spec, message):
     with pytest.raises(UsageError, match=message):
         plan(spec)

@@ -1,12 +1,14 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.parts import Parts
-from retentia.orchestration.store.outputs import new_attempt
+from retentia.orchestration.store.outputs import Outputs, new_attempt
+from retentia.orchestration.store.url_storage import UrlStorage
 from retentia.orchestration.workspace import Workspace
 
 
@@ -15,13 +17,20 @@ def outputs(tmp_path):
     return Workspace.at(tmp_path / "workspace").outputs
 
 
+@pytest.fixture
+def machines(tmp_path):
+    """Two views of one store at a URL, each with a cache of its own."""
+    url = f"local://{tmp_path / 'remote'}"
+    return [Outputs(UrlStorage(url, tmp_path / name)) for name in ("one", "two")]
+
+
 def publish(outputs, key, text, inputs=(), link=None, **options):
     attempt = new_attempt()
     folder = outputs.begin(attempt)
     (folder / "x.txt").write_text(text)
     if link:
         (folder / "link").symlink_to(link)
-    return outputs.publish(key, attempt, inputs, **options)
+    return outputs.publish(key, attempt, "run", inputs, **options)
 
 
 def test_of_many_attempts_at_once_one_wins(outputs):
@@ -85,9 +94,39 @@ def test_a_store_of_a_newer_format_is_refused_by_name(outputs, tmp_path):
         _ = Workspace.at(tmp_path / "workspace").storage
 
 
+def test_another_machine_fetches_an_output_with_what_it_links_to(machines):
+    here, there = machines
+    base = here.fetch(publish(here, "base", "weights"))
+    attempt = new_attempt()
+    (here.begin(attempt) / "deep [1]*" / "empty").mkdir(parents=True)
+    (here.folder(attempt) / "deep [1]*" / "link").symlink_to(base / "x.txt")
+    (here.folder(attempt) / "deep [1]*" / "a?.txt").write_text("delta")
+    here.publish("edited", attempt, "run")
+    folder = there.fetch(there.find("edited")) / "deep [1]*"
+    assert folder.is_relative_to(there.storage.root)
+    assert [(folder / name).read_text() for name in ("link", "a?.txt")] == ["weights", "delta"]
+    assert (folder / "empty").is_dir()
+
+
+def test_a_damaged_cache_is_fetched_again_and_a_damaged_store_is_named(machines):
+    here, there = machines
+    manifest = publish(here, "key", "abc")
+    (there.fetch(manifest) / "x.txt").write_text("longer")
+    assert (there.fetch(manifest) / "x.txt").read_text() == "abc"
+    shutil.rmtree(there.storage.root)
+    here.storage.write(f"attempts/{manifest.attempt}/output/x.txt", b"xyz")
+    with pytest.raises(OSError, match="damaged in the store"):
+        there.fetch(manifest)
+
+
+def parts_of(outputs, code="code", rerun=False):
+    task = SimpleNamespace(target="m:f", code=code, rerun=rerun, run_id=new_attempt())
+    return Parts(outputs, task, {}, lambda attempt: None)
+
+
 def chain(outputs, records, code="code", rerun=False, salt=""):
     """Make a part per record, each on the one before. Return the records that were computed."""
-    parts, previous, computed = Parts(outputs, code, {}, rerun=rerun), None, []
+    parts, previous, computed = parts_of(outputs, code, rerun), None, []
     for record in records:
         previous = parts.part([previous, record])
         if not previous.done:
@@ -107,7 +146,7 @@ def test_chained_parts_are_computed_from_the_first_difference_on(outputs):
 
 
 def test_a_part_whose_writing_fails_is_not_kept(outputs):
-    part = Parts(outputs, "code", {}, rerun=False).part(["x"])
+    part = parts_of(outputs).part(["x"])
     with pytest.raises(KeyError), part.write():
         raise KeyError
     assert not part.done

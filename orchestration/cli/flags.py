@@ -1,0 +1,43 @@
+"""The arguments and flags that several commands share."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+RUN_HELP = "A run's id, the start or end of one, or 'last'."
+
+Spec = Annotated[str, Argument(help="A YAML file, or the name of a shipped spec.")]
+Overrides = Annotated[
+    list[str] | None,
+    Argument(metavar="[KEY=VALUE]...", help="Such as vars.lr=3e-3.", show_default=False),
+]
+Folder = Annotated[Path, Option("--workspace", metavar="DIR", help="Where results live.")]
+Store = Annotated[
+    str | None,
+    Option(metavar="URL", help="A folder or fsspec URL for the store, in place of the last one."),
+]
+Address = Annotated[
+    str | None, Option(metavar="HOST:PORT", help="Join this Ray cluster, or 'auto'.")
+]
+Rerun = Annotated[
+    list[str] | None, Option(metavar="STAGE", help="Compute this stage again. May be repeated.")
+]
+Reuse = Annotated[
+    str | None, Option(metavar="RUN", help="Accept that run's outputs although code has changed.")
+]
+Refresh = Annotated[bool, Option("--refresh", help="Pin hub models to their newest revisions.")]
+FailFast = Annotated[bool, Option("--fail-fast", help="Cancel the rest when a stage fails.")]
+Sweep = Annotated[
+    bool | None,
+    Option(
+        "--sweep/--no-sweep", help="By default, the sweep if the spec has one.", show_default=False
+    ),
+]
+
+
+class Form(StrEnum):
+    table = "table"
+    csv = "csv"
+    json = "json"

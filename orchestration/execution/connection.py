@@ -1,0 +1,83 @@
+"""Starts a local Ray, or joins a running one, so that workers import the run's snapshot."""
+
+import contextlib
+import logging
+import os
+import socket
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+
+from retentia.orchestration.errors import TOKEN_HINT, UsageError
+from retentia.orchestration.execution.hardware import Machine
+
+_QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+
+
+def connect(address: str | None, code: Path) -> None:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", FutureWarning)
+        if address is None:
+            with _on_python_path(code), _without_api_server():
+                ray.init("local", include_dashboard=False, **_QUIET)
+        else:
+            _join(address, code)
+
+
+def scalable_machines() -> list[Machine]:
+    """The kinds of node that an autoscaler may start. Ray has no public call for them."""
+    with contextlib.suppress(AttributeError):
+        groups = ray._private.state.state.get_cluster_config().node_group_configs
+        return [Machine.of(group.resources) for group in groups if group.max_count]
+    return []
+
+
+def _join(address: str, code: Path) -> None:
+    if "://" in address:
+        raise UsageError(
+            f"--address takes 'auto' or HOST:PORT here, on a machine of the cluster; found "
+            f"{address}. From elsewhere, use `retentia submit --address http://HOST:8265`."
+        )
+    host, _, port = address.rpartition(":")
+    # A job's workers have the package already, and a second copy would conflict with it.
+    is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+    environment = None if is_job else {"py_modules": [str(code / "retentia")]}
+    try:
+        if address != "auto":  # Ray itself would try for minutes
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        ray.init(address, runtime_env=environment, **_QUIET)
+    except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise UsageError(
+            f"The cluster at {address} cannot be joined: {cause}. {TOKEN_HINT}"
+        ) from None
+
+
+@contextlib.contextmanager
+def _on_python_path(folder: Path) -> Iterator[None]:
+    """Workers inherit this, and so import even the orchestration from the snapshot."""
+    before = os.environ.get("PYTHONPATH", "")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), before]))
+    try:
+        yield
+    finally:
+        os.environ["PYTHONPATH"] = before
+
+
+@contextlib.contextmanager
+def _without_api_server() -> Iterator[None]:
+    """Ray has no switch for this process, which it starts even with the dashboard off.
+
+    All that it then does is to delay the start and to probe cloud metadata addresses for usage
+    statistics, which it does although those are off too.
+    """
+    node: Any = ray._private.node.Node
+    original = node.start_api_server
+    node.start_api_server = lambda *_, **__: None
+    try:
+        yield
+    finally:
+        node.start_api_server = original

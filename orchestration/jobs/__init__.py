@@ -1,0 +1,1 @@
+"""Runs that are handed to a cluster through the Ray Jobs API."""

@@ -1,0 +1,59 @@
+"""What a user asked to run, in a form that can travel to a cluster."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from retentia.orchestration.environment import git_commit
+from retentia.orchestration.execution.campaign import Campaign, SingleTrial
+from retentia.orchestration.planning.planner import Planner
+from retentia.orchestration.spec.document import Document, Override, locate
+from retentia.orchestration.spec.yaml_text import read_text
+from retentia.orchestration.store.manifest import Stored
+from retentia.orchestration.sweeps.sweep import Sweep
+from retentia.orchestration.workspace import Workspace
+
+
+class Request(Stored):
+    file: Path  # the spec, as messages name it
+    text: str
+    overrides: list[str]
+    typed_in: Path  # the working directory
+    git_commit: str | None
+    sweep: bool | None  # None: if the spec has one
+    rerun: list[str] = []
+    reuse: str | None = None
+    refresh: bool = False
+    fail_fast: bool = False
+
+    @classmethod
+    def of(cls, spec: str, overrides: list[str] | None, **flags: object) -> "Request":
+        file = locate(spec)
+        given = {
+            "file": file,
+            "text": read_text(file),
+            "overrides": overrides or [],
+            "typed_in": Path.cwd(),
+            "git_commit": git_commit(file.parent),
+        }
+        return cls.model_construct(None, **given, **flags)
+
+    def plan(
+        self,
+        workspace: Workspace,
+        carried: Mapping[str, tuple[Path, str]] | None = None,
+        pins: list[tuple[str, str, str]] | None = None,
+        modules: Path | None = None,
+    ) -> tuple[Planner, Campaign]:
+        """The other arguments are what a job brought along, and where its modules lie."""
+        planner = Planner(
+            workspace, rerun=self.rerun, reuse=self.reuse, refresh=self.refresh, carried=carried
+        )
+        planner.hub.adopt(pins or [])
+        document = Document.parse(self.text, self.file, (self.typed_in / self.file).parent)
+        document = replace(document, modules=modules or document.modules)
+        overrides = [Override.parse(text, self.typed_in) for text in self.overrides]
+        has_sweep = bool(document.with_overrides(overrides).data.get("sweep"))
+        if has_sweep if self.sweep is None else self.sweep:
+            return planner, Sweep(workspace.outputs, planner, document, overrides)
+        return planner, SingleTrial(planner.trial(document, overrides))

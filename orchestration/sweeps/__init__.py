@@ -1,0 +1,1 @@
+"""Which trials a run has: one, a grid, or a search."""
