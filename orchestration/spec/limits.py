@@ -1,6 +1,7 @@
 """Bounds far above real use, which stop a runaway spec at once and by name."""
 
 import re
+from itertools import accumulate
 from typing import Any
 
 import yaml
@@ -14,10 +15,15 @@ MOST_TRIALS = 100_000
 
 _REFERENCE = re.compile(r"\$\{\s*(?:oc\.\w+:\s*)?(\.*)([\w.\-\[\]]+)")
 _CHARACTERS_PER_VALUE = 100
+_MOST_OPEN_BRACKETS = 2000  # far above MOST_DEPTH, since those in texts and comments count too
 
 
 def check_shape(text: str, source: str, loader: Any) -> None:
     """One pass over the parser's events, before anything recursive sees the document."""
+    # libyaml takes minutes to get to its first event in a long run of opening brackets.
+    depths = accumulate(1 if bracket in "[{" else -1 for bracket in re.findall(r"[][{}]", text))
+    if any(depth > _MOST_OPEN_BRACKETS for depth in depths):
+        raise UsageError(f"{source}: {too_deep()}")
     total, sizes = 0, {}
     opened: list[tuple[str | None, int]] = []  # each collection's anchor, and the count before it
     for event in yaml.parse(text, Loader=loader):

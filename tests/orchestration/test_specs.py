@@ -111,6 +111,7 @@ MISTAKES = [
     ("x0: &x0 [a]\n" + "".join(f"x{n + 1}: &x{n + 1} [*x{n}, *x{n}]\n" for n in range(40)),
      "aliases"),
     ("x0: a\n" + "".join(f"x{n + 1}: ${{x{n}}}${{x{n}}}\n" for n in range(40)), "references"),
+    ("stages: " + "[" * 100_000, "more than 64 levels deep"),
     ("#" * (16 * 2**20 + 1), "larger than 16 MiB"),
     ("", "the spec is empty"),
 ]  # fmt: skip
