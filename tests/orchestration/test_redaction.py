@@ -1,0 +1,33 @@
+import pytest
+
+from retentia.orchestration.redaction import Secrets
+
+
+def hidden(name, value, text=None):
+    secrets = Secrets()
+    secrets.consider(name, value)
+    return secrets.hide(text or f"a {value} b")
+
+
+@pytest.mark.parametrize(
+    "name", ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "OPENAI_API_KEY", "PGPASSWORD", "db_pass_2"]
+)
+def test_a_variable_named_like_a_secret_is_hidden(name):
+    assert hidden(name, "s3cr3t.*\\1") == f"a <{name}> b"
+
+
+@pytest.mark.parametrize(
+    "name", ["TOKENIZERS_PARALLELISM", "SSH_AUTH_SOCK", "HF_TOKEN_PATH", "HOME"]
+)
+def test_other_variables_are_left(name):
+    assert hidden(name, "/some/value") == "a /some/value b"
+
+
+def test_a_value_shaped_like_a_secret_is_hidden_under_any_name():
+    assert hidden("X", "hf_" + "a" * 30) == "a <X> b"
+    assert hidden("DB", "pg://me:hunter22@host/db", "it is hunter22") == "it is <DB>"
+    assert Secrets().hide("see https://me:pw@host/x") == "see https://me:<password>@host/x"
+
+
+def test_a_short_secret_is_hidden_only_as_a_whole_word():
+    assert hidden("PASSWORD", "cat", "cat in concatenate") == "<PASSWORD> in concatenate"
