@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
-TOKEN_HINT = "If it wants a token, set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN."
 _MOST_CHOICES = 24
 
 

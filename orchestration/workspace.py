@@ -16,6 +16,7 @@ from retentia.orchestration.store.storage import (
     create_store,
     open_storage,
 )
+from retentia.orchestration.store.url_storage import UrlStorage
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ class Workspace:
     def storage(self) -> Storage:
         remembered = self._memory.read_text().strip() if self._memory.exists() else None
         storage = open_storage(self.store or remembered or str(self.private / "store"))
+        if isinstance(storage, UrlStorage):
+            storage.require_access()
         check_format(storage)
         return storage
 

@@ -8,8 +8,9 @@ from itertools import islice
 
 from retentia.orchestration.cli import text
 from retentia.orchestration.cli.progress import stage_label
-from retentia.orchestration.cli.summary import print_summary
-from retentia.orchestration.jobs.client import find_unstarted, unstarted
+from retentia.orchestration.cli.summary import command_line, print_summary
+from retentia.orchestration.errors import UsageError
+from retentia.orchestration.jobs.client import Submission, find_unstarted, unstarted, was_submitted
 from retentia.orchestration.planning.earlier import select_stages
 from retentia.orchestration.store.events import Event, Logged, StageChanged
 from retentia.orchestration.store.runs import RunReader
@@ -25,18 +26,18 @@ def status(workspace: Workspace, run: str | None) -> None:
     runs = workspace.runs
     if run is not None:
         if job := find_unstarted(workspace, run):
-            found = job.status()
-            print(text.printable(f"{job.name}: {found} on {job.address} (run {job.run_id})"))
-            if found == "failed":
-                print(text.printable(job.logs()), file=sys.stderr)
-        else:
-            print_summary(runs.state(runs.find(run)), workspace)
+            print(text.printable(f"{job.name}: {job.status} on {job.address} (run {job.run_id})"))
+            if job.status == "failed":
+                print(text.printable(job.printed), file=sys.stderr)
+            return
+        info = runs.find(run)
+        print_summary(runs.state(info), workspace)
+        if was_submitted(workspace, info.run_id):
+            fetch = command_line(workspace, "sync")
+            print(f"\n`{fetch}` brings its results here, for `sql` and MLflow.", file=sys.stderr)
         return
     rows = [_run_row(runs.state(info)) for info in islice(runs.newest_first(), _RUNS_LISTED)]
-    rows += [
-        [job.run_id, job.name, text.status("submitted"), _minute(job.submitted_at), "", ""]
-        for job in unstarted(workspace)
-    ]
+    rows += _job_rows(workspace, unstarted(workspace)[:_RUNS_LISTED])
     if not rows:
         print("This workspace has no runs yet. Try: retentia run teach-facts", file=sys.stderr)
         return
@@ -46,9 +47,12 @@ def status(workspace: Workspace, run: str | None) -> None:
 
 def cancel(workspace: Workspace, run: str) -> None:
     if job := find_unstarted(workspace, run):
+        if job.status != "starting":
+            print(f"Run {job.run_id} has ended already: {job.status}.")
+            return
+        job.stop(workspace)
         workspace.runs.ask_to_cancel(job.run_id)  # in case it is starting just now
-        job.stop()
-        print(f"Stopped job {job.run_id}.")
+        print(f"Run {job.run_id}: cancelled.")
         return
     reader = RunReader(workspace.runs, workspace.runs.find(run))
     run_id, deadline = reader.state.info.run_id, time.monotonic() + _CANCEL_SECONDS
@@ -68,6 +72,21 @@ def _minute(moment: float) -> str:
     return f"{datetime.fromtimestamp(moment):%Y-%m-%d %H:%M}"
 
 
+def _job_rows(workspace: Workspace, jobs: list[Submission]) -> list[list[object]]:
+    """A cluster that does not answer is asked only once, and leaves its jobs as `submitted`."""
+    rows: list[list[object]] = []
+    silent = set()
+    for job in jobs:
+        if job.address not in silent:
+            try:
+                job = job.refreshed(workspace)
+            except UsageError:
+                silent.add(job.address)
+        found = text.status(job.status)
+        rows.append([job.run_id, job.name, found, _minute(job.submitted_at), "", ""])
+    return rows
+
+
 def _run_row(state: RunState) -> list[object]:
     info = state.info
     ended = time.time() if state.status == "running" else state.finished_at
@@ -83,8 +102,8 @@ def _run_row(state: RunState) -> list[object]:
 
 def logs(workspace: Workspace, run: str, stage: str | None, *, follow: bool) -> None:
     while job := find_unstarted(workspace, run):
-        if not follow or job.status() != "starting":
-            print(text.printable(job.logs()))
+        if not follow or job.status != "starting":
+            print(text.printable(job.printed))
             return
         time.sleep(_POLL_SECONDS)
     info = workspace.runs.find(run)

@@ -7,7 +7,8 @@ from pathlib import Path
 from retentia.orchestration.cli.main import reporting_errors
 from retentia.orchestration.cli.running import execute
 from retentia.orchestration.execution.driver import Conditions
-from retentia.orchestration.jobs.bundle import Job
+from retentia.orchestration.jobs.bundle import OWN_FOLDER, Job
+from retentia.orchestration.jobs.variables import adopt_variables
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.workspace import Workspace
 
@@ -15,13 +16,16 @@ from retentia.orchestration.workspace import Workspace
 def run_job(bundle: Path) -> int:
     job = Job.read(bundle)
     SECRETS.add(job.secrets)
+    adopt_variables(job.variables)
     request = job.request
     carried = {
         reference: (bundle / copy, source) for reference, (copy, source) in job.files.items()
     }
     with tempfile.TemporaryDirectory() as scratch:
         workspace = Workspace.at(Path(scratch), job.store)
-        planner, campaign = request.plan(workspace, carried, job.pins, bundle)
+        # The bundle is on the import path. It is not named as the spec's folder, since then the
+        # snapshot would leave out the data files of the packages that came along.
+        planner, campaign = request.plan(workspace, carried, job.pins, bundle / OWN_FOLDER)
         conditions = Conditions(job.run_id, request.git_commit, "auto", request.fail_fast, False)
         return execute(workspace, planner, campaign, conditions)
 

@@ -5,6 +5,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from retentia.orchestration.cli import text
 from retentia.orchestration.cli.summary import command_line
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.jobs.bundle import pack
@@ -20,7 +21,7 @@ def submit(workspace: Workspace, request: Request, address: str) -> None:
     if not address.startswith(("http://", "https://")) or SECRETS.hide(address) != address:
         raise UsageError(
             "--address takes the cluster's dashboard, without credentials, such as "
-            f"http://127.0.0.1:8265; found {address}."
+            f"http://127.0.0.1:8265; found {SECRETS.hide(address)}."
         )
     default = workspace.storage.location == str(workspace.private / "store")
     if default and workspace.store is None:
@@ -33,12 +34,19 @@ def submit(workspace: Workspace, request: Request, address: str) -> None:
     Forecast.of(workspace.outputs, trials).require_models()
     workspace.prepare()
     name = SECRETS.hide(trials[0].spec.name)
+    run_id, store = new_run_id(), workspace.storage.location
     submission = Submission(
-        run_id=new_run_id(), name=name, address=address, submitted_at=time.time()
+        run_id=run_id, name=name, address=address, store=store, submitted_at=time.time()
     )
-    with tempfile.TemporaryDirectory() as bundle:
-        pack(Path(bundle), submission.run_id, workspace.storage.location, request, planner)
-        submission.send(workspace, Path(bundle))
+    with tempfile.TemporaryDirectory() as scratch:
+        submission.send(workspace, pack(Path(scratch), run_id, store, request, planner))
+    files = planner.files.referenced.values()
+    for source in sorted({file.source for file in files if not (file.is_copied or file.is_url)}):
+        warning = (
+            f"warning: {source} is too large to travel with the job, so every machine must have "
+            "it under that path. Otherwise give it as a URL."
+        )
+        print(text.printable(warning), file=sys.stderr)
     print(submission.run_id)
     follow, fetch = command_line(workspace, "status"), command_line(workspace, "sync")
     print(

@@ -11,8 +11,9 @@ from typing import Any
 
 import ray
 
-from retentia.orchestration.errors import TOKEN_HINT, UsageError
+from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.hardware import Machine
+from retentia.orchestration.jobs.refusals import cluster_error
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 
@@ -45,15 +46,13 @@ def _join(address: str, code: Path) -> None:
     # A job's workers have the package already, and a second copy would conflict with it.
     is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     environment = None if is_job else {"py_modules": [str(code / "retentia")]}
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "error")  # or a refusal is reported twice
     try:
         if address != "auto":  # Ray itself would try for minutes
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         ray.init(address, runtime_env=environment, **_QUIET)
     except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
-        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-        raise UsageError(
-            f"The cluster at {address} cannot be joined: {cause}. {TOKEN_HINT}"
-        ) from None
+        raise cluster_error(address, error) from None
 
 
 @contextlib.contextmanager

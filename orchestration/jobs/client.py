@@ -2,11 +2,14 @@
 
 import contextlib
 import logging
+import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from retentia.orchestration.errors import TOKEN_HINT, UsageError
+from retentia.orchestration.errors import UsageError
+from retentia.orchestration.jobs.refusals import cluster_error
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.folder_storage import write_whole
 from retentia.orchestration.store.manifest import Stored
@@ -14,6 +17,9 @@ from retentia.orchestration.store.runs import fits
 from retentia.orchestration.workspace import Workspace
 
 _ENTRYPOINT = "python -m retentia.orchestration.cli.job"
+_ENDINGS = {"FAILED": "failed", "STOPPED": "cancelled", "SUCCEEDED": "done"}
+_RAYS_LINE = re.compile(r"\tINFO \w+\.py:\d+ -- |^Running entrypoint for job ")
+_ASK_SECONDS, _UPLOAD_SECONDS = 30, 600
 
 
 class Submission(Stored):
@@ -22,68 +28,99 @@ class Submission(Stored):
     run_id: str
     name: str
     address: str
+    store: str
     submitted_at: float
+    status: Literal["submitted", "starting", "failed", "cancelled", "done"] = "submitted"
+    printed: str = ""
 
     def send(self, workspace: Workspace, bundle: Path) -> None:
         environment = {"working_dir": str(bundle), "env_vars": {"PYTHONDONTWRITEBYTECODE": "1"}}
-        with self._client() as client:
+        with _client(self.address) as client:
             client.submit_job(
                 entrypoint=_ENTRYPOINT, submission_id=self.run_id, runtime_env=environment
             )
+        self._save(workspace)
+
+    def refreshed(self, workspace: Workspace) -> "Submission":
+        """As the cluster has it now. An ending is kept, so that it outlives the cluster."""
+        if self.status in _ENDINGS.values():
+            return self
+        with _client(self.address) as client:
+            info = client.get_job_info(self.run_id)
+            logged = client.get_job_logs(self.run_id).splitlines()
+        own = [line for line in logged if not _RAYS_LINE.search(line)]
+        printed = SECRETS.hide("\n".join(own).strip() or info.message or "")
+        status = _ENDINGS.get(info.status.value, "starting")
+        found = self.model_copy(update={"status": status, "printed": printed})
+        if status != "starting":
+            found._save(workspace)
+        return found
+
+    def stop(self, workspace: Workspace) -> None:
+        with _client(self.address) as client:
+            client.stop_job(self.run_id)
+        self.model_copy(update={"status": "cancelled"})._save(workspace)
+
+    def _save(self, workspace: Workspace) -> None:
         write_whole(_folder(workspace) / f"{self.run_id}.json", self.encode())
 
-    def status(self) -> str:
-        with self._client() as client:
-            found = str(client.get_job_status(self.run_id).value)
-        return {"FAILED": "failed", "STOPPED": "cancelled"}.get(found, "starting")
 
-    def logs(self) -> str:
-        with self._client() as client:
-            printed = client.get_job_logs(self.run_id) or client.get_job_info(self.run_id).message
-        return SECRETS.hide(printed or "")
-
-    def stop(self) -> None:
-        with self._client() as client:
-            client.stop_job(self.run_id)
-
-    @contextlib.contextmanager
-    def _client(self) -> Iterator[Any]:
-        from ray.exceptions import RayError
-        from ray.job_submission import JobSubmissionClient
-
-        logging.getLogger("ray").setLevel(logging.ERROR)
-        logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
-        try:
-            yield JobSubmissionClient(self.address)
-        except (OSError, RuntimeError, ValueError, RayError) as error:
-            cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
-            raise UsageError(
-                f"The cluster at {self.address} cannot be used: {cause:.300}. {TOKEN_HINT}"
-            ) from None
+def was_submitted(workspace: Workspace, run_id: str) -> bool:
+    return (_folder(workspace) / f"{run_id}.json").exists()
 
 
 def unstarted(workspace: Workspace) -> list[Submission]:
-    """The submissions whose runs are not in the store, newest first."""
-    started = set(workspace.storage.list("runs"))
+    """The submissions to this store whose runs are not in it, newest first."""
     files = sorted(_folder(workspace).glob("*.json"), reverse=True)
+    known = (Submission.model_validate_json(file.read_bytes()) for file in files)
+    jobs = [job for job in known if job.store == workspace.storage.location]
+    listed = set(workspace.storage.list("runs")) if jobs else set()
+    # A job that was cancelled before its run began has left only that request under `runs`.
     return [
-        Submission.model_validate_json(file.read_bytes())
-        for file in files
-        if file.stem not in started or workspace.runs.info(file.stem) is None
+        job
+        for job in jobs
+        if job.run_id not in listed
+        or (job.status != "submitted" and workspace.runs.info(job.run_id) is None)
     ]
 
 
 def find_unstarted(workspace: Workspace, run: str) -> Submission | None:
-    """The submission that a user means by `run`, unless a run in the store is meant."""
+    """The submission that a user means by `run`, refreshed, unless a run in the store is meant."""
     waiting = unstarted(workspace)
-    started = set(workspace.storage.list("runs")) - {submission.run_id for submission in waiting}
-    for submission in waiting:
-        if run == "last":
-            return submission if submission.run_id > max(started, default="") else None
-        if fits(run, submission.run_id) and not any(fits(run, other) for other in started):
-            return submission
-    return None
+    if not waiting:
+        return None
+    started = set(workspace.storage.list("runs")) - {job.run_id for job in waiting}
+    if run == "last":
+        meant = waiting[:1] if waiting[0].run_id > max(started, default="") else []
+    else:
+        meant = [job for job in waiting if fits(run, job.run_id)]
+        if meant and (count := len(meant) + sum(fits(run, other) for other in started)) > 1:
+            raise UsageError(
+                f"'{run}' fits {count} runs, such as {meant[0].run_id}. Give more of it."
+            )
+    job = meant[0].refreshed(workspace) if meant else None
+    return job if job and workspace.runs.info(job.run_id) is None else None  # it may have begun
 
 
 def _folder(workspace: Workspace) -> Path:
     return workspace.private / "submitted"
+
+
+@contextlib.contextmanager
+def _client(address: str) -> Iterator[Any]:
+    from ray.exceptions import RayError
+    from ray.job_submission import JobSubmissionClient
+
+    class Client(JobSubmissionClient):
+        def _do_request(self, method: str, endpoint: str, **options: Any) -> Any:
+            """Ray's own would wait for ever."""
+            options.setdefault("timeout", _UPLOAD_SECONDS if method == "PUT" else _ASK_SECONDS)
+            return super()._do_request(method, endpoint, **options)
+
+    logging.getLogger("ray").setLevel(logging.ERROR)
+    logging.getLogger("ray.dashboard.modules.dashboard_sdk").setLevel(logging.ERROR)
+    os.environ["RAY_API_SERVER_ADDRESS"] = address  # or Ray would prefer RAY_ADDRESS to it
+    try:
+        yield Client(address)
+    except (OSError, RuntimeError, ValueError, KeyError, RayError) as error:
+        raise cluster_error(address, error) from None

@@ -1,6 +1,6 @@
 """Inputs that lie at a URL. The planner hashes them, and each machine downloads them once."""
 
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
@@ -13,6 +13,7 @@ from retentia.orchestration.digests import (
     is_content,
 )
 from retentia.orchestration.store.folder_storage import remove_path
+from retentia.orchestration.store.outage import Outage
 from retentia.orchestration.store.storage import cache_folder
 from retentia.orchestration.store.url_storage import as_os_error, open_url
 
@@ -55,23 +56,35 @@ class RemoteInput:
         with FileLock(home / "fetch.lock"):
             if not copy.exists():
                 remove_path(draft.parent)
-                for name in self._files:
-                    (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                    with as_os_error(self._url):
-                        self._system.get_file(self._at(name), str(draft / name))
+                try:
+                    self._download(draft)
+                except FileNotFoundError:
+                    raise ValueError(f"{self._url} has gone since the run was planned.") from None
                 if digest_path(draft) != digest:
                     raise ValueError(f"{self._url} has changed since the run was planned.")
                 draft.parent.rename(copy.parent)
         return copy
 
+    def _download(self, copy: Path) -> None:
+        outage = Outage()
+        with as_os_error(self._url):
+            names = outage.outlast(self._list)
+            (copy.parent if "" in names else copy).mkdir(parents=True)
+            for name in names:
+                (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                outage.outlast(partial(self._system.get_file, self._at(name), str(copy / name)))
+
     @cached_property
     def _files(self) -> dict[str, dict[str, Any]]:
-        """By their names below the URL. A single file has the empty name."""
         with as_os_error(self._url):
-            info = self._system.info(self._path)
-            if info["type"] != "directory":
-                return {"": info}
-            found = self._system.find(self._path, detail=True).items()
+            return self._list()
+
+    def _list(self) -> dict[str, dict[str, Any]]:
+        """By their names below the URL. A single file has the empty name."""
+        info = self._system.info(self._path)
+        if info["type"] != "directory":
+            return {"": info}
+        found = self._system.find(self._path, detail=True).items()
         top = f"{self._path.rstrip('/')}/"
         named = {path.removeprefix(top): info for path, info in found if not path.endswith("/")}
         return {name: info for name, info in named.items() if is_content(name)}

@@ -81,4 +81,12 @@ def create_store(storage: Storage) -> None:
             f"{storage.location} has a folder '{min(foreign)}' but is not a store. "
             "Choose an empty place."
         )
-    storage.create("format.json", json.dumps({"format": FORMAT}).encode())
+    try:
+        storage.create("format.json", json.dumps({"format": FORMAT}).encode())
+    except OSError as error:
+        if not storage.remote:
+            raise
+        raise UsageError(
+            f"No store can be made at {storage.location}: "
+            f"{str(error.__cause__ or error).rstrip('.')}. Its bucket must exist and be writable."
+        ) from None

@@ -1,13 +1,16 @@
 """A store at an fsspec URL, with a cache on each machine."""
 
 import contextlib
+import errno
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.store.folder_storage import remove_path
+from retentia.orchestration.store.outage import Outage, Result
 
 _TRANSFERS = 16  # at once
 
@@ -31,6 +34,8 @@ def as_os_error(url: str) -> Iterator[None]:
     except (FileNotFoundError, UsageError):
         raise
     except Exception as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise  # it is this machine's disk
         raise OSError(f"{url} cannot be used: {error}") from error
 
 
@@ -41,20 +46,31 @@ class UrlStorage:
         self.location = url
         self.root = cache
         self._files, self._top = open_url(url)
+        self._outage = Outage()
+
+    def require_access(self) -> None:
+        """Asks once, since a store that has not answered yet is more likely wrong than away."""
+        try:
+            with contextlib.suppress(FileNotFoundError):
+                self._files.cat_file(self._path("format.json"))
+        except Exception as error:
+            raise UsageError(
+                f"The store {self.location} cannot be used: {str(error).rstrip('.')}. Its "
+                "credentials and endpoint come from the environment of each machine; for S3, "
+                "from AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL."
+            ) from None
 
     def read(self, name: str) -> bytes | None:
-        with contextlib.suppress(FileNotFoundError), as_os_error(self.location):
-            return bytes(self._files.cat_file(self._path(name)))
+        with contextlib.suppress(FileNotFoundError):
+            return bytes(self._ask(lambda: self._files.cat_file(self._path(name))))
         return None
 
     def write(self, name: str, data: bytes) -> None:
-        with as_os_error(self.location):
-            self._files.pipe_file(self._writable(name), data)
+        self._ask(lambda: self._files.pipe_file(self._writable(name), data))
 
     def create(self, name: str, data: bytes) -> bool:
         try:
-            with as_os_error(self.location):
-                self._files.pipe_file(self._writable(name), data, mode="create")
+            self._ask(lambda: self._files.pipe_file(self._writable(name), data, mode="create"))
         except OSError:
             # Servers word a refusal differently, and may refuse our own request when it is resent.
             if (found := self.read(name)) is None:
@@ -64,16 +80,24 @@ class UrlStorage:
 
     def sizes(self, prefix: str) -> dict[str, int]:
         top = f"{self._path(prefix)}/"
-        with contextlib.suppress(FileNotFoundError), as_os_error(self.location):
-            found = self._files.find(top, detail=True).items()
+        with contextlib.suppress(FileNotFoundError):
+            found = self._ask(lambda: self._files.find(top, detail=True)).items()
             return {p.removeprefix(top): info["size"] for p, info in found if p.startswith(top)}
         return {}
 
     def list(self, prefix: str) -> list[str]:
         top = self._path(prefix)
-        with contextlib.suppress(FileNotFoundError), as_os_error(self.location):
-            paths = [path.rstrip("/") for path in self._files.ls(top, detail=False)]
-            return sorted({path.rpartition("/")[2] for path in paths if path != top})
+        # Asked for a missing folder, s3fs lists its parent: for each new key, every key there is.
+        listing = getattr(self._files, "_lsdir", None) if "s3" in self._files.protocol else None
+        with contextlib.suppress(FileNotFoundError):
+            if listing:
+                from fsspec.asyn import sync
+
+                found = self._ask(lambda: sync(self._files.loop, listing, top))
+            else:
+                found = self._ask(lambda: self._files.ls(top, detail=True))
+            paths = {info["name"].rstrip("/") for info in found} - {top}
+            return sorted({path.rpartition("/")[2] for path in paths})
         return []
 
     def remove(self, name: str) -> None:
@@ -91,10 +115,14 @@ class UrlStorage:
         top = self._path(prefix)
         self._each(names, lambda name: self._files.get_file(f"{top}/{name}", str(folder / name)))
 
+    def _ask(self, call: Callable[[], Result]) -> Result:
+        with as_os_error(self.location):
+            return self._outage.outlast(call)
+
     def _each(self, names: Sequence[str], act: Callable[[str], object]) -> None:
         """File by file: fsspec's calls on lists read `*` and `[` in a name as patterns."""
-        with as_os_error(self.location), ThreadPoolExecutor(_TRANSFERS) as pool:
-            list(pool.map(act, names))
+        with ThreadPoolExecutor(_TRANSFERS) as pool:
+            list(pool.map(self._ask, [partial(act, name) for name in names]))
 
     def _path(self, name: str) -> str:
         return f"{self._top}/{name}".rstrip("/")
