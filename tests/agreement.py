@@ -1,6 +1,7 @@
 """Compares a workspace's DuckDB and MLflow with its store."""
 
 from retentia.orchestration.records import database
+from retentia.orchestration.records.tracking import safe_name
 from retentia.orchestration.workspace import Workspace
 
 
@@ -55,4 +56,7 @@ def assert_records_agree(project):
             for point in client.get_metric_history(child.info.run_id, name)
         ]
         assert child.info.status == "FINISHED"
-        assert sorted(history) == [(n, s or 0, v) for n, s, v in stored_points(workspace, attempt)]
+        assert sorted(history) == sorted(
+            (safe_name(name), step or 0, value)
+            for name, step, value in stored_points(workspace, attempt)
+        )
