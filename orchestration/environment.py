@@ -28,7 +28,7 @@ def versions_in_use() -> dict[str, str]:
 def hardware(device: str, threads: int) -> dict[str, str]:
     found = {"system": platform.system(), "cpu": _cpu(), "threads": str(threads), "device": device}
     torch = sys.modules.get("torch")
-    if device == "cuda" and torch and torch.cuda.is_initialized():
+    if device.startswith("cuda") and torch and torch.cuda.is_initialized():
         found["gpu"] = torch.cuda.get_device_name()
     return found
 

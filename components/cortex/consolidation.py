@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import SupportsFloat
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch.utils.data import DataLoader, Dataset
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
@@ -19,7 +20,10 @@ from retentia.components.cortex.targets import Target, compute_targets
 from retentia.components.cortex.writes.interface import collect_delta
 from retentia.components.models.delta import Delta
 from retentia.components.training.reporting import Reporter
+from retentia.components.training.resuming import Checkpoint, section_of
 from retentia.components.training.trainer import stage_trainer
+
+_FINISHED = "delta.safetensors"  # a record's, in its section of the checkpoint
 
 
 def consolidate_examples(
@@ -82,14 +86,24 @@ def _one_by_one(
         return
     shared = compute_targets(decoder, _drawn(Batches(generic, settings)), settings)
     for done, record in enumerate(records):
+        kept = section_of(reporter)
+        if kept is not None and kept.done:
+            yield (record,), load_file(kept.folder / _FINISHED)
+            continue
         batches = Batches(own[record] + generic, settings)
         fresh = [lesson for lesson in _drawn(batches) if lesson not in shared]
         targets = shared | compute_targets(decoder, fresh, settings)
-        stretch = _Stretch(reporter, done * len(batches), len(records) * len(batches))
+        stretch = _Stretch(reporter, done * len(batches), len(records) * len(batches), kept)
         try:
-            yield (record,), _train(decoder, batches, targets, settings, stretch)
+            delta = _train(decoder, batches, targets, settings, stretch)
         except FloatingPointError as error:
             raise FloatingPointError(f"Record {record + 1}: {error}") from error
+        if kept is not None:
+            with kept.write() as folder:
+                save_file(
+                    {name: x.contiguous().clone() for name, x in delta.items()}, folder / _FINISHED
+                )
+        yield (record,), delta
 
 
 def _train(
@@ -156,6 +170,7 @@ class _Stretch:
     whole: Reporter
     start: int
     total: int
+    checkpoint: Checkpoint | None
 
     @property
     def device(self) -> str:

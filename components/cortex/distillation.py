@@ -40,7 +40,7 @@ class Distillation(LightningModule):
         if self.silence:
             terms["silence"] = self.silence(self.global_step)
             terms["loss"] = terms["loss"] + self.settings.silence * terms["silence"]
-        self.log_dict(terms, batch_size=len(batch))
+        self.log_dict(terms, batch_size=len(batch), sync_dist=True)
         return terms["loss"]
 
     def losses(self, batch: Sequence[Target]) -> dict[str, Tensor]:
@@ -79,6 +79,14 @@ class Distillation(LightningModule):
             optimizer, lambda step: warmup_cosine(step, self.steps, settings.warmup)
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def share_batch(
+        self, batch: Sequence[Target], rank: int, workers: int
+    ) -> tuple[Sequence[Target], float]:
+        """One worker's targets, and their fraction of the batch's loss."""
+        weights = self._token_weights(batch).split([len(target.indices) for target in batch])
+        fraction = float(sum(own.sum() for own in weights[rank::workers]))
+        return (batch[rank::workers] if fraction else batch[:1]), fraction
 
     def transfer_batch_to_device(self, batch: object, *args: object, **kwargs: object) -> object:
         """Targets move after they are joined, in a few large copies."""

@@ -1,6 +1,7 @@
 """A Lightning `Trainer` that is fit to run inside a stage."""
 
 import logging
+import os
 import signal
 import tempfile
 import threading
@@ -11,23 +12,38 @@ from typing import Any
 
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.plugins.environments import LightningEnvironment
+from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment
+from lightning.pytorch.plugins.io import CheckpointIO
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
+from retentia.components.training.checkpoint_file import SafetensorsCheckpoints
 from retentia.components.training.reporting import Reporter, StageLogger, StageProgress
+from retentia.components.training.resuming import FILE, Resumption, section_of
+from retentia.components.training.team import TeamStrategy, team_size
+
+_CHECKPOINT_SECONDS = 60.0
 
 
 @contextmanager
 def stage_trainer(
-    reporter: Reporter, *, callbacks: Sequence[Callback] = (), **options: Any
+    reporter: Reporter,
+    *,
+    callbacks: Sequence[Callback] = (),
+    checkpoint_seconds: float | None = None,
+    **options: Any,
 ) -> Iterator[Trainer]:
     """A quiet trainer on `reporter.device`, for the length of a `with` block.
 
     It writes nothing to the working directory, and a loss that is not finite raises
     FloatingPointError. The process's signal handlers, log levels and torch flags are put back at
     the end, since a worker goes on to other stages. `options` go to `Trainer`.
+
+    On several workers it shares each batch among them. Where the reporter has a `checkpoint`,
+    `fit` saves to it every `checkpoint_seconds` and resumes from it.
     """
     device = torch.device(reporter.device)
+    if checkpoint_seconds is None:
+        checkpoint_seconds = float(os.getenv("RETENTIA_CHECKPOINT_SECONDS", _CHECKPOINT_SECONDS))
     with _process_restored(), _quiet(), tempfile.TemporaryDirectory() as scratch:
         defaults: dict[str, Any] = {
             "accelerator": device.type,
@@ -38,11 +54,33 @@ def stage_trainer(
             "enable_checkpointing": False,
             "enable_model_summary": False,
             "enable_progress_bar": False,
-            # Otherwise Lightning takes the SLURM or MPI job around Ray for its own.
-            "plugins": [LightningEnvironment()],
         }
-        callbacks = [_FiniteLoss(), StageProgress(reporter), *callbacks]
-        yield Trainer(callbacks=callbacks, **(defaults | options))
+        given = options.pop("plugins", None) or []
+        plugins = list(given) if isinstance(given, list | tuple) else [given]
+        ours: dict[type, object] = {CheckpointIO: SafetensorsCheckpoints()}
+        if team_size() > 1:
+            if fixed := {"strategy", "devices", "num_nodes"} & set(options):
+                raise ValueError(f"On several workers, stage_trainer sets '{min(fixed)}' itself.")
+            defaults |= {"strategy": TeamStrategy(device), "use_distributed_sampler": False}
+        else:  # or Lightning takes the SLURM or MPI job around Ray for its own
+            ours[ClusterEnvironment] = LightningEnvironment()
+        plugins += [x for kind, x in ours.items() if not any(isinstance(y, kind) for y in plugins)]
+        resumption = Resumption(checkpoint_seconds)
+        callbacks = [resumption, _FiniteLoss(), StageProgress(reporter), *callbacks]
+        trainer = _StageTrainer(callbacks=callbacks, plugins=plugins, **(defaults | options))
+        trainer.reporter, trainer.resumption = reporter, resumption
+        yield trainer
+
+
+class _StageTrainer(Trainer):
+    reporter: Reporter
+    resumption: Resumption
+
+    def fit(self, *args: Any, **kwargs: Any) -> None:
+        checkpoint = self.resumption.checkpoint = section_of(self.reporter)
+        if checkpoint is not None and checkpoint.done:
+            kwargs["ckpt_path"] = checkpoint.folder / FILE
+        super().fit(*args, **kwargs)
 
 
 class _FiniteLoss(Callback):

@@ -32,7 +32,7 @@ def scalable_machines() -> list[Machine]:
     """The kinds of node that an autoscaler may start. Ray has no public call for them."""
     with contextlib.suppress(AttributeError):
         groups = ray._private.state.state.get_cluster_config().node_group_configs
-        return [Machine.of(group.resources) for group in groups if group.max_count]
+        return [Machine.of(each.resources, each.max_count) for each in groups if each.max_count]
     return []
 
 

@@ -3,6 +3,7 @@
 import json
 import math
 import operator
+import sys
 import time
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -11,7 +12,7 @@ from typing import Any, SupportsFloat
 
 from pydantic_core import to_jsonable_python
 
-from retentia.orchestration.execution.checkpoint import Checkpoint
+from retentia.orchestration.execution.checkpoint import StoredCheckpoint
 from retentia.orchestration.execution.logbook import Logbook
 from retentia.orchestration.execution.parts import Parts, StoredPart
 from retentia.orchestration.redaction import SECRETS
@@ -21,15 +22,25 @@ from retentia.orchestration.store.manifest import Table
 
 class WorkerContext:
     def __init__(
-        self, output: Path, device: str, logbook: Logbook, parts: Parts, checkpoint: Checkpoint
+        self, output: Path, rank: int, logbook: Logbook, parts: Parts, checkpoint: StoredCheckpoint
     ) -> None:
         self.output = output
-        self.device = device
+        self.rank = rank
+        self.workers = parts.task.grant.workers
+        self.chosen_device = parts.task.grant.device
         self.checkpoint = checkpoint
         self._logbook = logbook
         self._parts = parts
         self._bar: tuple[str, int] | None = None
         self._bar_start = (0, 0.0)  # done, time
+
+    @property
+    def device(self) -> str:
+        torch = sys.modules.get("torch")
+        if self.chosen_device.startswith("cuda") and torch and not torch.cuda.is_available():
+            self.chosen_device = "cpu"
+            self.note("It was given a GPU that torch cannot use, so it ran on the CPU.")
+        return self.chosen_device
 
     def log(
         self,

@@ -15,6 +15,9 @@ class Entries(Stored):
     tables: list[Table] = []
 
 
+_Added = tuple[list[Point], list[str], list[str], list[Table]]
+
+
 class Logbook:
     def __init__(self, outbox: Outbox) -> None:
         self.outbox = outbox
@@ -22,7 +25,7 @@ class Logbook:
         self._percent: dict[str, None] = {}
         self._notes: list[str] = []
         self._tables: list[Table] = []
-        self._kept: Entries | None = None  # for a checkpoint
+        self._kept: list[_Added] | None = None  # for checkpoints
 
     def add(
         self,
@@ -39,20 +42,25 @@ class Logbook:
         self._notes += notes
         self._tables += tables
         self.outbox.add(points=points, samples=samples)
-        if self._kept:
-            self._kept.points.extend(points)
-            self._kept.samples.extend(samples)
-            self._kept.notes.extend(notes)
-            self._kept.tables.extend(tables)
+        if self._kept is not None:
+            self._kept.append((points, samples, notes, tables))
 
     def use_part(self, attempt: str) -> None:
         self.outbox.add(parts=[attempt])
 
-    def start_keeping(self) -> None:
-        self._kept = Entries()
+    def mark(self) -> int:
+        """The present place, for `since`. Nothing is kept before the first mark."""
+        self._kept = self._kept or []
+        return len(self._kept)
 
-    def kept(self) -> bytes:
-        return (self._kept or Entries()).model_copy(update={"percent": [*self._percent]}).encode()
+    def since(self, mark: int) -> bytes:
+        entries = Entries(percent=list(self._percent))
+        for points, samples, notes, tables in (self._kept or [])[mark:]:
+            entries.points.extend(points)
+            entries.samples.extend(samples)
+            entries.notes.extend(notes)
+            entries.tables.extend(tables)
+        return entries.encode()
 
     def restore(self, kept: bytes) -> None:
         self.add(**dict(Entries.model_validate_json(kept)))

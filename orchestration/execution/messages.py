@@ -17,6 +17,7 @@ class Grant:
     cpu: float
     gpu: float
     device: str
+    workers: int = 1  # each of which gets all of the above
 
     @property
     def threads(self) -> int:
@@ -45,6 +46,10 @@ class Task:
     rerun: bool
     timed: bool  # the driver must hear of its start, even if it never lets another thread run
 
+    def attempt_of(self, rank: int) -> str:
+        """Workers other than the first write under a name of their own, and publish nothing."""
+        return f"{self.attempt}-{rank}" if rank else self.attempt
+
 
 @dataclass(frozen=True)
 class Delivery:
@@ -66,3 +71,4 @@ class Outcome:
     host: str | None = None
     undelivered: tuple[Logged, ...] = ()
     died: bool = False  # its worker or machine did, so the stage may not be to blame
+    log: str = ""  # of a worker other than the first, where that one failed

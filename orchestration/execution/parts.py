@@ -46,6 +46,10 @@ class Parts:
     def used(self) -> list[str]:
         return [part.manifest.attempt for part in self._parts.values() if part.manifest]
 
+    def finished(self) -> list[str]:
+        """The keys of those known to be stored."""
+        return sorted(key for key, part in self._parts.items() if part.manifest)
+
     def _content(self, path: Path) -> object:
         for parent in (path, *path.parents):
             if parent in self._known:

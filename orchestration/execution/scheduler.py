@@ -165,7 +165,7 @@ class Scheduler:
         if manifest and published and self._outputs.is_whole(manifest):
             self._succeed(work, manifest)
             return
-        if text := self._last_words(attempt, flight):
+        if text := self._last_words(attempt, flight) + outcome.log:
             self._record(flight, Logged(attempt=attempt, number=flight.batches, text=text))
         self._outputs.discard(attempt)
         self._fail(flight, outcome)

@@ -7,11 +7,13 @@ import socket
 import sys
 import time
 import traceback
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from retentia.orchestration.environment import hardware, versions_in_use
-from retentia.orchestration.execution.checkpoint import Checkpoint
+from retentia.orchestration.execution.checkpoint import StoredCheckpoint
 from retentia.orchestration.execution.context import WorkerContext, recordable
 from retentia.orchestration.execution.failures import describe_failure
 from retentia.orchestration.execution.logbook import Logbook
@@ -24,19 +26,45 @@ from retentia.orchestration.stages.declaration import ModelSource
 from retentia.orchestration.stages.lookup import search_beside
 from retentia.orchestration.stages.paths import map_paths
 from retentia.orchestration.stages.signature import read_signature
+from retentia.orchestration.store.events import Logged
 from retentia.orchestration.store.folder_storage import remove_path
 from retentia.orchestration.store.manifest import Manifest, Provenance
 from retentia.orchestration.store.outputs import RECORDS, Outputs
 from retentia.orchestration.store.storage import open_storage
 
+_LOG_CHARACTERS = 20_000  # of a follower that fails
 
-def execute(task: Task, post: Post) -> Outcome:
+Meet = Callable[[], object]  # returns once every worker of the attempt has called it
+
+
+def execute(task: Task, post: Post, meet: Meet = lambda: None) -> Outcome:
     """A stage's error comes back as text, with its traceback in the log."""
+    return _conclude(_Attempt(task, post, 0), meet)
+
+
+def follow(task: Task, rank: int, meet: Meet) -> Outcome:
+    """Run the stage beside rank 0. What it logs and writes is dropped."""
+    log = ""
+
+    def keep(batches: list[Logged] | tuple[Logged, ...]) -> None:
+        nonlocal log
+        log = (log + "".join(batch.text for batch in batches))[-_LOG_CHARACTERS:]
+
+    attempt = _Attempt(replace(task, attempt=task.attempt_of(rank)), keep, rank)
+    outcome = _conclude(attempt, meet)
+    keep(outcome.undelivered)
+    remove_path(attempt.outputs.folder(outcome.attempt).parent)
+    error = outcome.error and f"Worker {rank}: {outcome.error}"
+    log = f"Worker {rank} on {outcome.host}:\n{log}"
+    return Outcome(task.attempt, None, error, outcome.seconds, outcome.host, log=log)
+
+
+def _conclude(attempt: "_Attempt", meet: Meet) -> Outcome:
+    task = attempt.task
     SECRETS.add(task.secrets)
-    attempt = _Attempt(task, post)
     manifest = error = None
     try:
-        manifest = attempt.run()
+        manifest = attempt.run(meet)
     except (Exception, SystemExit) as failure:
         error = attempt.give_up(failure)
     seconds = time.time() - attempt.started_at
@@ -45,15 +73,16 @@ def execute(task: Task, post: Post) -> Outcome:
 
 
 class _Attempt:
-    def __init__(self, task: Task, post: Post) -> None:
+    def __init__(self, task: Task, post: Post, rank: int) -> None:
         self.task = task
+        self._rank = rank
         self.started_at = time.time()
         self.outputs = Outputs(open_storage(task.store))
         self._records = f"attempts/{task.attempt}/{RECORDS}"
         self.outbox = Outbox(task.attempt, self.outputs.storage.root / self._records, post)
         self._copies: dict[Path, Path] = {}  # an input file -> where the stage reads it
 
-    def run(self) -> Manifest:
+    def run(self, meet: Meet) -> Manifest | None:
         task = self.task
         code = self.outputs.fetch(task.snapshot)
         if not code.is_dir():
@@ -69,11 +98,15 @@ class _Attempt:
             arguments, known = self._arguments()
             logbook = Logbook(self.outbox)
             parts = Parts(self.outputs, task, known, logbook.use_part)
-            checkpoint = Checkpoint(self.outputs, task, logbook)
-            context = WorkerContext(output, task.grant.device, logbook, parts, checkpoint)
+            scratch = output.with_name("checkpoints") if self._rank else None
+            checkpoint = StoredCheckpoint(parts, logbook, scratch)
+            context = WorkerContext(output, self._rank, logbook, parts, checkpoint)
             read_signature(task.target).function(context, **arguments)
         self._check_large_files()
-        manifest = self._publish(logbook, parts)
+        meet()  # so that nothing is published unless every worker succeeds
+        if self._rank:
+            return None
+        manifest = self._publish(logbook, parts, context.chosen_device)
         with contextlib.suppress(OSError):  # then `gc` removes it
             checkpoint.remove()
         return manifest
@@ -106,7 +139,7 @@ class _Attempt:
             arguments[name] = folders if inputs[name].many else folders[0]
         return arguments, known
 
-    def _publish(self, logbook: Logbook, parts: Parts) -> Manifest:
+    def _publish(self, logbook: Logbook, parts: Parts, device: str) -> Manifest:
         task = self.task
         snapshots = [task.snapshot, *(copy for _, copy in task.files.values() if copy)]
         provenance = Provenance(
@@ -117,7 +150,7 @@ class _Attempt:
             started_at=self.started_at,
             seconds=time.time() - self.started_at,
             host=socket.gethostname(),
-            hardware=hardware(task.grant.device, task.grant.threads),
+            hardware=hardware(device, task.grant.threads),
             versions=versions_in_use(),
             batches=self.outbox.batches,
             parts=parts.used() + [snapshot.attempt for snapshot in snapshots],

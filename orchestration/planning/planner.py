@@ -157,7 +157,14 @@ def _resources(signature: Signature, spec: Spec, name: str) -> Resources:
     resources = Resources(
         declared.cpu if asked.cpu is None else asked.cpu,
         declared.gpu if asked.gpu is None else asked.gpu,
+        asked.workers,
     )
+    if asked.workers > 1 and not declared.data_parallel:
+        problem = (
+            f"stage '{name}' cannot run on several workers: {spec.stages[name].uses} is not "
+            "declared with @stage(data_parallel=True). Remove 'workers'."
+        )
+        raise spec.document.value_error((*path, "workers"), problem)
     if resources.gpu != "auto" and resources.gpu > 1 and resources.gpu % 1:
         problem = f"'gpu' of stage '{name}' must be whole above one; found {resources.gpu}."
         raise spec.document.value_error((*path, "gpu"), problem)

@@ -15,6 +15,7 @@ from retentia.orchestration.store.manifest import Manifest
 class Resources:
     cpu: Amount = 1
     gpu: Amount = 0
+    workers: int = 1  # `cpu` and `gpu` are for each
 
 
 @dataclass(frozen=True, eq=False)

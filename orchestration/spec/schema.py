@@ -33,6 +33,7 @@ class ResourcesSection(Section):
     gpu: Annotated[_Number, Field(ge=0)] | Literal["auto"] | None = Field(
         None, description="a whole number, a fraction below one, or auto"
     )
+    workers: int = Field(1, ge=1, strict=True, description="a whole number, one or more")
 
 
 class StageSection(Section):

@@ -21,6 +21,20 @@ class Part(Protocol):
         """An empty folder to fill. It is stored if the `with` block ends without an error."""
 
 
+class Checkpoint(Part, Protocol):
+    """A folder that outlives an attempt, until the stage is published.
+
+    Each `write()` replaces it whole. Reading its `folder` resumes: what the earlier attempt had
+    logged, from its first look at the checkpoint to its last write, is logged again.
+    """
+
+    def section(self) -> "Checkpoint":
+        """A further checkpoint, for one stretch of the work. A retry gets the same ones in turn.
+
+        Writing this checkpoint drops its sections.
+        """
+
+
 class Context(Protocol):
     """A stage's first argument."""
 
@@ -33,15 +47,19 @@ class Context(Protocol):
 
     @property
     def device(self) -> str:
-        """`cpu`, `cuda` or `mps`, according to what the stage was granted."""
+        """`cpu`, `cuda` or `mps`, according to what was granted; `cuda:N` on several workers."""
 
     @property
-    def checkpoint(self) -> Part:
-        """A folder that outlives this attempt, until the stage is published.
+    def workers(self) -> int:
+        """How many workers run this stage together."""
 
-        Each `write()` replaces it whole. Reading its `folder` resumes: what the earlier attempt
-        had logged, from its first look at the checkpoint to its last write, is logged again.
-        """
+    @property
+    def rank(self) -> int:
+        """Which of them this is. Only what rank 0 logs and writes is kept."""
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        """What an earlier attempt left, and what this one leaves for the next."""
 
     def log(
         self,

@@ -21,6 +21,7 @@ class Declaration:
     check: Callable[..., object] | None
     cpu: Amount
     gpu: Amount
+    data_parallel: bool
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,11 @@ def stage(function: StageFunction, /) -> StageFunction: ...
 
 @overload
 def stage(
-    *, check: Callable[..., object] | None = None, cpu: Amount = 1, gpu: Amount = 0
+    *,
+    check: Callable[..., object] | None = None,
+    cpu: Amount = 1,
+    gpu: Amount = 0,
+    data_parallel: bool = False,
 ) -> Callable[[StageFunction], StageFunction]: ...
 
 
@@ -73,6 +78,7 @@ def stage(
     check: Callable[..., object] | None = None,
     cpu: Amount = 1,
     gpu: Amount = 0,
+    data_parallel: bool = False,
 ) -> StageFunction | Callable[[StageFunction], StageFunction]:
     """Make a function usable in a spec. It stays an ordinary function.
 
@@ -82,6 +88,8 @@ def stage(
             `OSError` from it is reported as a mistake in the spec. It should be quick.
         cpu: The cores to ask for where the spec does not say.
         gpu: The GPUs to ask for where the spec does not say.
+        data_parallel: Allows `resources.workers`. Every worker then calls the function, and the
+            result must not depend on their number, which stays out of the key.
     """
 
     for name, amount in (("cpu", cpu), ("gpu", gpu)):
@@ -89,7 +97,7 @@ def stage(
             raise ValueError(f"@stage({name}=...) takes a number or 'auto', not {amount!r}.")
 
     def mark(target: StageFunction) -> StageFunction:
-        setattr(target, ATTRIBUTE, Declaration(check, cpu, gpu))
+        setattr(target, ATTRIBUTE, Declaration(check, cpu, gpu, data_parallel))
         return target
 
     return mark if function is None else mark(function)

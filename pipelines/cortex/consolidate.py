@@ -23,7 +23,7 @@ def _settings(**options: Any) -> ConsolidationSettings:
     return ConsolidationSettings(**{x.name: options[x.name] for x in fields(ConsolidationSettings)})
 
 
-@stage(check=_settings, cpu="auto", gpu="auto")
+@stage(check=_settings, cpu="auto", gpu="auto", data_parallel=True)
 def consolidate(
     ctx: Context,
     model: Path,

@@ -16,6 +16,7 @@ from retentia.components.models.folder import (
     load_tokenizer,
 )
 from retentia.pipelines.cortex.consolidate import consolidate
+from tests.components.training.checkpoints import Crash, attempt
 from tests.components.training.recorder import Recorder
 from tests.tiny import write_tiny_model
 
@@ -91,6 +92,26 @@ def test_single_writes_each_usable_record_as_if_it_were_alone(run):
     assert [records for records, _ in edited_models(both.output)] == [(0,), (2,)]
     assert delta_bytes(both, 0) != delta_bytes(both, 1) == delta_bytes(alone)
     assert [step for step, _ in both.curves["loss"]] == list(range(8))
+
+
+@pytest.mark.parametrize(("protocol", "crash"), [("batch", 8), ("single", 18)])
+def test_an_interrupted_consolidation_resumes_to_the_same_deltas_and_curve(
+    base, tmp_path, monkeypatch, protocol, crash
+):
+    def run(store, **crashing):
+        ctx, points = attempt(tmp_path / store, **crashing)
+        consolidate(ctx, base, tmp_path, protocol=protocol, steps=6, layers="2:", dtype="float32")
+        return [file.read_bytes() for file in sorted(ctx.output.glob("delta*"))], points
+
+    save_examples(FACTS + GENERIC, tmp_path)
+    expected, whole = run("whole")
+    monkeypatch.setenv("RETENTIA_CHECKPOINT_SECONDS", "0")
+    with pytest.raises(Crash):
+        run("broken", crash_after=crash)
+    deltas, resumed = run("broken")
+    assert deltas == expected != []
+    assert resumed.taken == whole.taken
+    assert resumed.own <= whole.own - crash // 2  # a step logs two points
 
 
 def test_an_edited_model_can_be_edited_again(run):
