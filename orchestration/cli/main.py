@@ -240,5 +240,12 @@ def reporting_errors() -> Iterator[None]:
 
 
 def main() -> None:
+    from gc import set_threshold
+
+    set_threshold(20_000)  # at Python's 700, collecting takes a fifth of a large plan's time
+    if sys.argv[1:2] in (["run"], ["sweep"]):
+        from retentia.orchestration.records.mlflow_process import CLIENT
+
+        CLIENT.start()  # MLflow's start is most of a cached run, so it comes first
     with reporting_errors():
         app(prog_name="retentia")

@@ -1,0 +1,176 @@
+"""The program that holds MLflow's client. It answers pickled calls until its input is closed.
+
+It is run by its path and imports nothing of Retentia's, since a cached run waits for its start.
+"""
+
+import contextlib
+import gc
+import logging
+import os
+import pickle
+import sys
+import threading
+import uuid
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any
+
+# MLflow imports these where they are installed, and tracks runs without them (as mlflow-skinny).
+_UNUSED = ("numpy", "pandas", "pyarrow", "scipy")
+_WITH_ALL = "--with-all-modules"
+_DEFAULTS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_CONFIGURE_LOGGING": "false",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # a replay tries again; MLflow would take minutes
+}
+
+
+class Session:
+    """The calls that can be made. Their arguments and results are plain data."""
+
+    def __init__(self, uri: str | None, file: Path, lock: Path) -> None:
+        """Without a `uri`, the records go to `file`."""
+        from filelock import FileLock
+        from mlflow import MlflowClient
+
+        # Two first users of one SQLite file would both create its tables.
+        self._lock = FileLock(lock)
+        with self._lock:
+            if uri is None and not file.exists():
+                _create_database(file)
+            self._client = MlflowClient(uri or sqlite_uri(file))
+
+    def experiment(self, name: str, artifacts: str | None) -> str:
+        """The id of the experiment. A deleted one keeps its name, so the next takes a number."""
+        with self._lock:
+            candidate, count = name, 1
+            while found := self._client.get_experiment_by_name(candidate):
+                if found.lifecycle_stage == "active":
+                    return str(found.experiment_id)
+                count += 1
+                candidate = f"{name} ({count})"
+            return self._client.create_experiment(candidate, artifacts)
+
+    def search(self, experiment: str, query: str) -> list[tuple[str, dict[str, str], bool]]:
+        """Each run's id and tags, and whether it has ended or been deleted."""
+        from mlflow.entities import ViewType
+
+        runs, token = [], None
+        while True:
+            page = self._client.search_runs([experiment], query, ViewType.ALL, page_token=token)
+            for run in page:
+                closed = run.info.status != "RUNNING" or run.info.lifecycle_stage != "active"
+                runs.append((run.info.run_id, run.data.tags, closed))
+            if not (token := page.token):
+                return runs
+
+    def create_run(self, experiment: str, time: int, tags: dict[str, str], name: str) -> str:
+        return str(self._client.create_run(experiment, time, tags, name).info.run_id)
+
+    def log_text(self, run: str, text: str, name: str) -> None:
+        self._client.log_text(run, text, name)
+
+    def log_batch(
+        self,
+        run: str,
+        metrics: Sequence[tuple[str, float, int, int]],
+        params: Sequence[tuple[str, str]],
+        tags: Sequence[tuple[str, str]],
+    ) -> None:
+        from mlflow.entities import Metric, Param, RunTag
+
+        self._client.log_batch(
+            run,
+            [Metric(*metric) for metric in metrics],
+            [Param(*param) for param in params],
+            [RunTag(*tag) for tag in tags],
+            synchronous=True,  # this process is killed once its last call is answered
+        )
+
+    def set_terminated(self, run: str, status: str, time: int) -> None:
+        self._client.set_terminated(run, status, time)
+
+
+def sqlite_uri(file: Path) -> str:
+    return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")
+
+
+def _create_database(file: Path) -> None:
+    """MLflow makes its tables in dozens of commits, and cannot go on from the middle of them."""
+    from mlflow import MlflowClient
+    from sqlalchemy import Engine, event
+
+    def skip_syncs(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA synchronous = OFF")
+        connection.execute("PRAGMA journal_mode = MEMORY")
+
+    for stale in file.parent.glob(f"{file.name}.*.draft"):
+        stale.unlink()
+    # MLflow keeps its connections by name, so a second try must not use the first one's.
+    draft = file.with_name(f"{file.name}.{uuid.uuid4().hex}.draft")
+    event.listen(Engine, "connect", skip_syncs)
+    try:
+        MlflowClient(sqlite_uri(draft))
+    finally:
+        event.remove(Engine, "connect", skip_syncs)
+    with draft.open("rb") as written:
+        os.fsync(written.fileno())
+    if file.exists():  # another program has made it meanwhile
+        draft.unlink()
+        return
+    for suffix in ("-journal", "-wal"):  # of a deleted file; SQLite would apply them to this one
+        file.with_name(file.name + suffix).unlink(missing_ok=True)
+    draft.rename(file)
+
+
+def _import_mlflow() -> None:
+    hidden = [] if _WITH_ALL in sys.argv else [name for name in _UNUSED if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        import mlflow  # noqa: F401
+    except Exception:  # where all modules do not help, the first call reports it
+        if hidden:
+            os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:], _WITH_ALL])
+    for name in hidden:
+        del sys.modules[name]
+    logging.getLogger("mlflow").setLevel(logging.ERROR)
+
+
+def _receive(calls: SimpleQueue[Any]) -> None:
+    """The caller's end is this process's too, even in the middle of a call."""
+    with contextlib.suppress(EOFError, pickle.UnpicklingError), open(0, "rb") as source:
+        while True:
+            calls.put(pickle.load(source))
+    os._exit(0)
+
+
+def _serve(channel: int) -> None:
+    gc.disable()  # starting makes a million objects, and next to no garbage
+    gc.set_threshold(20_000)
+    os.environ.update(_DEFAULTS | os.environ)
+    warnings.filterwarnings("ignore", module="mlflow")
+    _import_mlflow()
+    calls: SimpleQueue[Any] = SimpleQueue()
+    threading.Thread(target=_receive, args=(calls,), daemon=True).start()
+    sessions: dict[tuple[str | None, Path, Path], Session] = {}
+    with contextlib.suppress(BrokenPipeError), open(channel, "wb") as answers:
+        while True:
+            place, environment, method, arguments = calls.get()
+            try:
+                if place not in sessions:
+                    os.environ.update(environment)
+                    sessions[place] = Session(*place)
+                    gc.freeze()
+                answer = (None, method and getattr(sessions[place], method)(*arguments))
+            except Exception as error:
+                answer = (str(error) or type(error).__name__, None)
+            gc.enable()
+            pickle.dump(answer, answers)
+            answers.flush()
+
+
+if __name__ == "__main__":
+    _serve(int(sys.argv[1]))
