@@ -82,20 +82,16 @@ class MLflowReplay:
         if run_id not in self._known:
             info = self._workspace.runs.info(run_id)
             self._known[run_id] = {
-                run.data.tags.get("retentia.attempt") or run.data.tags["retentia.trial"]: _Tracked(
-                    run.info.run_id,
-                    int(run.data.tags.get("retentia.batches", -1)),
-                    run.info.status != "RUNNING" or run.info.lifecycle_stage != "active",
+                tags.get("retentia.attempt") or tags["retentia.trial"]: _Tracked(
+                    run, int(tags.get("retentia.batches", -1)), closed
                 )
-                for run in (self._tracking.runs_of(info.name, run_id) if info else ())
+                for run, tags, closed in (self._tracking.runs_of(info.name, run_id) if info else ())
             }
         return self._known[run_id]
 
     def _create(self, state: RunState, name: str, time: float, tags: dict[str, str]) -> _Tracked:
         tags = {"retentia.run_id": state.info.run_id, **tags}
-        experiment = self._tracking.experiment(state.info.name)
-        run = self._tracking.client.create_run(experiment, int(time * 1000), tags, name)
-        return _Tracked(run.info.run_id)
+        return _Tracked(self._tracking.create_run(state.info.name, name, time, tags))
 
     def _open_trial(self, state: RunState, trial: TrialState) -> None:
         info, planned = state.info, trial.planned
@@ -108,7 +104,7 @@ class MLflowReplay:
             known[label] = self._create(state, name, planned.time, tags)
         run = known[label]
         if run.batches < 0 and not run.closed:
-            self._tracking.client.log_text(run.id, planned.spec, "spec.yaml")
+            self._tracking.log_text(run.id, planned.spec, "spec.yaml")
             self._tracking.log(run.id, params=planned.overrides, tags={"retentia.batches": 0})
             run.batches = 0
 
@@ -162,7 +158,5 @@ class MLflowReplay:
             self._close(run, change.status, change.time)
 
     def _close(self, run: _Tracked, status: str, time: float) -> None:
-        self._tracking.client.set_terminated(
-            run.id, _STATUS.get(status, "KILLED"), int(time * 1000)
-        )
+        self._tracking.end_run(run.id, _STATUS.get(status, "KILLED"), time)
         run.closed = True

@@ -16,6 +16,7 @@ from retentia.orchestration.store.state import RunState
 from retentia.orchestration.workspace import Workspace
 
 _PAUSE_SECONDS = 1.0
+_LEAST_PAUSE_SECONDS = 0.2  # in which others get at DuckDB
 _LAST_TRIES_SECONDS = 5.0
 
 
@@ -136,10 +137,15 @@ class Recorder:
             thread.join()
 
     def _follow_until_closed(self, backlog: Backlog) -> None:
+        began = time.monotonic()
         with contextlib.suppress(Exception):  # it fails again below, where it is reported
             backlog.adopt()
             backlog.replay.open()
-        while not self._closing.wait(_PAUSE_SECONDS):
+        # A pass begins every second, so that a replay that has fallen behind hardly rests.
+        while not self._closing.wait(
+            max(_LEAST_PAUSE_SECONDS, began + _PAUSE_SECONDS - time.monotonic())
+        ):
+            began = time.monotonic()
             backlog.catch_up()
         if failure := backlog.finish():
             self._say(failure)
