@@ -1,5 +1,7 @@
 """Resolves `${...}` once, through OmegaConf, so that planning works on plain data."""
 
+import contextlib
+import copy
 import os
 import re
 from typing import Any
@@ -10,6 +12,7 @@ from retentia.orchestration.spec.document import Document, key_path, texts_in
 from retentia.orchestration.spec.limits import check_references
 
 _FROM_ENVIRONMENT = re.compile(r"oc\.env:\W*(\w+)")
+_BEYOND_VARIABLES = re.compile(r"\$\{(?!vars[.}]|oc\.env:)")
 
 
 def resolve(document: Document) -> dict[str, Any]:
@@ -24,15 +27,24 @@ def resolve_sweep(document: Document) -> Any:
 
 def _resolve(document: Document, data: dict[str, Any], section: str | None) -> Any:
     wanted = data if section is None else data[section]
-    if not any("${" in text or "???" in text for text in texts_in(wanted)):
+    if not any(map(_is_unresolved, texts_in(wanted))):
         return wanted
     check_references(data, str(document.file))
-    for text in texts_in(data):
+    texts = [text for text in dict.fromkeys(texts_in(data)) if _is_unresolved(text)]
+    for text in texts:
         for name in _FROM_ENVIRONMENT.findall(text):
             SECRETS.consider(name, os.environ.get(name, ""))  # however short
 
     from omegaconf import OmegaConf, errors
 
+    # OmegaConf takes a millisecond a stage. Where a text means the same wherever it stands, it is
+    # given only the variables and each text once. An error comes again below, with its place.
+    if not any(map(_BEYOND_VARIABLES.search, texts)):
+        with contextlib.suppress(errors.OmegaConfBaseException):
+            variables = {"vars": data["vars"]} if "vars" in data else {}
+            few = OmegaConf.create({**variables, "texts": texts})
+            values: Any = OmegaConf.to_container(few.texts, resolve=True, throw_on_missing=True)
+            return _substitute(wanted, dict(zip(texts, values, strict=True)))
     try:
         whole = OmegaConf.create(data)
         node = whole if section is None else whole[section]
@@ -52,3 +64,15 @@ def _resolve(document: Document, data: dict[str, Any], section: str | None) -> A
         elif isinstance(error, errors.GrammarParseError):
             problem = f"a reference is malformed ({problem}). Write \\${{ for a literal ${{."
         raise document.key_error(key_path(key), problem) from None
+
+
+def _is_unresolved(text: str) -> bool:
+    return "${" in text or "???" in text
+
+
+def _substitute(value: object, meanings: dict[str, object]) -> object:
+    if isinstance(value, dict):
+        return {key: _substitute(item, meanings) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_substitute(item, meanings) for item in value]
+    return copy.deepcopy(meanings.get(value, value)) if isinstance(value, str) else value
