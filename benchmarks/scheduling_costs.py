@@ -1,0 +1,123 @@
+"""Retentia's own costs: of a stage, of planning, and of many metric points.
+
+Each function yields the rows of a table.
+"""
+
+import statistics
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import yaml
+from scheduling_graph import Graph, write_retentia
+from scheduling_tools import (
+    RETENTIA,
+    Retentia,
+    call,
+    check_values,
+    mlflow_client,
+    require,
+    sql,
+    timed,
+)
+
+_FEW = 10
+_CURVES, _METRICS = 10, 10  # stages, and the metrics that each logs at every step
+
+# The command has no switch for this, since every run is to reach MLflow.
+_WITHOUT_MLFLOW = """\
+from retentia.orchestration.cli.main import main
+from retentia.orchestration.records import recorder
+
+recorder.replays = lambda workspace: [recorder.DuckDBReplay(workspace)]
+main()
+"""
+
+_CURVE = """\
+from retentia.orchestration import Context, stage
+
+
+@stage
+def curve(ctx: Context, *, index: int, metrics: int, steps: int) -> None:
+    for step in range(steps):
+        ctx.log({f"m{number}": index + number + step for number in range(metrics)}, step=step)
+"""
+
+
+def stage_cost(stages: int, repeats: int, scratch: Path) -> Iterator[list[str]]:
+    """What a stage adds to the whole command, with the store and DuckDB."""
+    sizes = (_FEW, _FEW + stages)
+    yield ["Graph", *(f"{size:,} stages" for size in sizes), "Per stage"]
+    for label, width in (("Layers of ten", 10), ("One chain", 1)):
+        times: dict[int, list[float]] = {size: [] for size in sizes}
+        for repeat in range(repeats):
+            for size in sizes:
+                graph, folder = Graph(size, width), scratch / f"{width}-{size}-{repeat}"
+                write_retentia(graph, folder)
+                command = [sys.executable, "-c", _WITHOUT_MLFLOW, "run", "spec.yaml"]
+                times[size].append(timed(command, folder))
+                check_values(Retentia(), graph, folder)
+                require(not (folder / "mlflow.db").exists(), "MLflow was not left aside.")
+        few, many = (statistics.median(times[size]) for size in sizes)
+        yield [label, f"{few:.2f} s", f"{many:.2f} s", f"{(many - few) / stages * 1000:.1f} ms"]
+
+
+def planning(stages: int, repeats: int, scratch: Path) -> Iterator[list[str]]:
+    """`retentia plan` on a graph, and on one a tenth of its size."""
+    sizes = (1, stages // 10, stages)
+    times: dict[int, list[float]] = {size: [] for size in sizes}
+    for size in times:
+        write_retentia(Graph(size), scratch / str(size))
+        shown = call([RETENTIA, "plan", "spec.yaml"], scratch / str(size))
+        require(f"\n{size} to run" in shown, f"The plan does not have {size} stages to run.")
+    for _ in range(repeats):
+        for size in times:
+            times[size].append(timed([RETENTIA, "plan", "spec.yaml"], scratch / str(size)))
+    start, few, many = (statistics.median(times[size]) for size in sizes)
+    yield ["Time", *(f"{size:,} stages" for size in sizes[1:]), "Ratio"]
+    for label, less in (("The whole command", 0.0), ("Less that of a one-stage plan", start)):
+        ratio = (many - less) / (few - less)
+        yield [label, f"{few - less:.2f} s", f"{many - less:.2f} s", f"{ratio:.1f}×"]
+
+
+def metric_points(points: int, repeats: int, scratch: Path) -> Iterator[list[str]]:
+    """One run that logs the points, and then queries of it."""
+    steps = points // (_CURVES * _METRICS)
+    options = {"metrics": _METRICS, "steps": steps}
+    stages = {
+        f"s{index}": {"uses": "curves:curve", "with": {"index": index, **options}}
+        for index in range(_CURVES)
+    }
+    (scratch / "curves.py").write_text(_CURVE)
+    (scratch / "spec.yaml").write_text(yaml.dump({"name": "curves", "stages": stages}))
+    started = time.time()
+    whole = timed([RETENTIA, "run", "spec.yaml"], scratch)
+    _check_points(scratch, steps)
+    (run,) = sql(scratch, "select epoch(finished_at) as finished from runs")
+
+    yield [f"{steps * _CURVES * _METRICS:,} points", "Time"]
+    yield ["`retentia run`, until the last stage is stored", f"{run['finished'] - started:.2f} s"]
+    yield ["`retentia run`, until DuckDB and MLflow have every point", f"{whole:.2f} s"]
+    for query in ("from results", "select stage, name, avg(value) from metrics group by all"):
+        times = [timed([RETENTIA, "sql", query], scratch) for _ in range(repeats)]
+        yield [f"`retentia sql '{query}'`", f"{statistics.median(times):.2f} s"]
+
+
+def _check_points(folder: Path, steps: int) -> None:
+    """Every curve in DuckDB by its length and sum, and one of each stage in MLflow whole."""
+    starts = {(f"s{i}", f"m{n}"): i + n for i in range(_CURVES) for n in range(_METRICS)}
+    rows = sql(folder, "select stage, name, count(*) n, sum(value) total from metrics group by all")
+    found = {(row["stage"], row["name"]): (row["n"], row["total"]) for row in rows}
+    sums = {curve: (steps, sum(range(start, start + steps))) for curve, start in starts.items()}
+    require(found == sums, "DuckDB does not have every point once.")
+
+    (results,) = sql(folder, "from results")
+    for (stage, name), start in starts.items():
+        require(results[f"{stage}.{name}"] == start + steps - 1, "`results` has a wrong value.")
+
+    client = mlflow_client(folder)
+    for row in sql(folder, "from stages"):
+        history = client.get_metric_history(row["mlflow_run_id"], "m0")
+        whole = sorted(point.step for point in history) == list(range(steps))
+        require(whole, "MLflow does not have every point once.")
