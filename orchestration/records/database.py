@@ -1,7 +1,6 @@
 """Brief connections to `results.duckdb`. A writer locks out even readers, so all of them retry."""
 
 import contextlib
-import json
 import tempfile
 import threading
 import time
@@ -10,6 +9,7 @@ from importlib import resources
 from pathlib import Path
 
 import duckdb
+from pydantic_core import to_json
 
 from retentia.orchestration.errors import UsageError
 
@@ -66,12 +66,12 @@ def insert(
 
     They travel as a JSON file: bound parameters take a millisecond a row, and import pandas.
     """
-    lines = [json.dumps(row) for row in rows]
+    lines = [to_json(row, inf_nan_mode="constants") for row in rows]
     if not lines:
         return
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "rows.jsonl"
-        file.write_text("\n".join(lines))
+        file.write_bytes(b"\n".join(lines))
         longest = max(2**20, *map(len, lines)) + 1
         connection.execute(
             f"CREATE OR REPLACE TEMP TABLE incoming AS FROM internal.{table} LIMIT 0;"
