@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 FOLDERS := orchestration pipelines components kernels specs
+# The cluster tests' S3 server. Without micromamba they use a `weed` on the PATH, or are skipped.
+S3_SERVER := $(if $(shell command -v micromamba),build/seaweedfs/bin/weed)
 
 .PHONY: setup demo test lint
 
@@ -14,7 +16,11 @@ setup: .venv/installed
 demo: setup
 	$(BIN)/retentia run teach-facts
 
-test: setup
+build/seaweedfs/bin/weed:
+	micromamba create --yes --quiet --prefix "$(CURDIR)/build/seaweedfs" \
+		--override-channels --channel conda-forge seaweedfs=4.18
+
+test: setup $(S3_SERVER)
 	$(BIN)/pytest
 
 # mypy cannot follow the package mapping, so it reads the source through a folder of links.

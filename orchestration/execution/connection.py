@@ -4,6 +4,7 @@ import contextlib
 import logging
 import os
 import socket
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -46,13 +47,25 @@ def _join(address: str, code: Path) -> None:
     # A job's workers have the package already, and a second copy would conflict with it.
     is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     environment = None if is_job else {"py_modules": [str(code / "retentia")]}
-    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "error")  # or a refusal is reported twice
     try:
         if address != "auto":  # Ray itself would try for minutes
             socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        ray.init(address, runtime_env=environment, **_QUIET)
+        with _remarks_on_stdout():
+            ray.init(address, runtime_env=environment, **_QUIET)
     except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
         raise cluster_error(address, error) from None
+
+
+@contextlib.contextmanager
+def _remarks_on_stdout() -> Iterator[None]:
+    """Ray's C++ side reports a refusal too. The driver keeps `sys.stdout` in `ray.log`."""
+    before = os.dup(2)
+    try:
+        os.dup2(sys.stdout.fileno(), 2)
+        yield
+    finally:
+        os.dup2(before, 2)
+        os.close(before)
 
 
 @contextlib.contextmanager
