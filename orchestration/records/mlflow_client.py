@@ -159,6 +159,7 @@ def _serve(channel: int) -> None:
     with contextlib.suppress(BrokenPipeError), open(channel, "wb") as answers:
         while True:
             place, environment, method, arguments = calls.get()
+            answer: tuple[str | None, object]  # an error, or else the result
             try:
                 if place not in sessions:
                     os.environ.update(environment)
