@@ -13,7 +13,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 
 FORMAT = 1
-_SEQUENCES: dict[str, type] = {"list": list, "tuple": tuple, "set": set}
+_SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
 _UNNEEDED = ("hyper_parameters", "datamodule_hyper_parameters")  # a stage builds its own module
 
 

@@ -60,7 +60,8 @@ class Resumption(Callback):
             return
         # It follows from the stage's own seeding, without drawing a number.
         self._seed = gather(zlib.crc32(torch.get_rng_state().numpy().tobytes()))[0]
-        process, count = trainer.strategy.process_dataloader, 0
+        process: Any = trainer.strategy.process_dataloader
+        count = 0
 
         def seeded(loader: Any) -> object:
             nonlocal count

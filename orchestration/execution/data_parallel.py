@@ -16,6 +16,7 @@ import ray
 from ray import train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import barrier, broadcast_from_rank_zero
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import TrainingFailedError, WorkerGroupError
 
@@ -50,22 +51,22 @@ def execute(
     trainer = _Trainer(
         lambda: _work(task, poster),
         backend_config=_SharedCardsConfig(),
-        scaling_config=train.ScalingConfig(
+        scaling_config=ScalingConfig(
             num_workers=grant.workers,
             use_gpu=bool(grant.gpu),
             resources_per_worker={"CPU": grant.cpu} | ({"GPU": grant.gpu} if grant.gpu else {}),
         ),
         # Only the controller, on this machine, writes here: workers report nothing to Ray Train.
-        run_config=train.RunConfig(
+        run_config=RunConfig(  # type: ignore[arg-type]  # Ray annotates the older class
             name=task.attempt,
             storage_path=scratch,
-            failure_config=train.FailureConfig(
+            failure_config=FailureConfig(
                 max_failures=0, controller_failure_limit=0, max_preemption_failures=0
             ),
         ),
     )
     try:
-        outcome = trainer.fit().return_value
+        result: Any = trainer.fit()
     except WorkerGroupError as error:
         failures = [failure for _, failure in sorted(error.worker_failures.items())]
         outcomes = [
@@ -79,8 +80,7 @@ def execute(
         if isinstance(_root(cause), ray.exceptions.RayActorError):
             return lost(task.attempt, _root(cause))
         return Outcome(task.attempt, error=f"Ray Train could not run the workers: {cause}")
-    assert isinstance(outcome, Outcome)
-    return outcome
+    return result.return_value  # rank 0's
 
 
 class _Failed(Exception):

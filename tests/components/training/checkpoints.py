@@ -22,7 +22,7 @@ class Points:
 
     most: float
     taken: list
-    own: int = 0  # how many steps this attempt has reported progress for
+    own: int = 0  # the progress reports of this attempt's own steps
 
     def add(self, *, points=(), progress=None, **_):
         if points and len(self.taken) >= self.most:
