@@ -27,19 +27,22 @@ def url(s3, monkeypatch, tmp_path):
 
 
 def test_of_writers_that_race_to_create_a_blob_exactly_one_wins(url, tmp_path):
-    writers = [UrlStorage(url, tmp_path) for _ in range(8)]
-    together = threading.Barrier(len(writers))
+    """The races run side by side, since SeaweedFS makes each loser wait for seconds."""
+    writers = [UrlStorage(url, tmp_path) for _ in range(3)]
+    names = [f"keys/{race}/1.json" for race in range(10)]
+    together = threading.Barrier(len(writers) * len(names))
 
-    def create(number, name):
+    def create(name, number):
         together.wait(timeout=60)
         return writers[number].create(name, b"%d" % number)
 
-    with ThreadPoolExecutor(len(writers)) as pool:
-        for name in (f"keys/{race}/1.json" for race in range(40)):
-            won = list(pool.map(create, range(len(writers)), [name] * len(writers)))
-            assert won.count(True) == 1
-            assert writers[0].read(name) == b"%d" % won.index(True)
-            assert not writers[0].create(name, b"late")
+    with ThreadPoolExecutor(together.parties) as pool:
+        races = {name: pool.map(create, [name] * 3, range(3)) for name in names}
+    for name, race in races.items():
+        won = list(race)
+        assert won.count(True) == 1
+        assert writers[0].read(name) == b"%d" % won.index(True)
+        assert not writers[0].create(name, b"late")
 
 
 def test_an_output_with_odd_names_and_links_arrives_whole_on_another_machine(url, tmp_path):
