@@ -23,7 +23,7 @@ def connect(address: str | None, code: Path) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         if address is None:
-            with _on_python_path(code), _without_api_server():
+            with _on_python_path(code), _without_cluster_services():
                 ray.init("local", include_dashboard=False, **_QUIET)
         else:
             _join(address, code)
@@ -80,16 +80,20 @@ def _on_python_path(folder: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _without_api_server() -> Iterator[None]:
-    """Ray has no switch for this process, which it starts even with the dashboard off.
+def _without_cluster_services() -> Iterator[None]:
+    """Ray has no switches for these processes, of which one machine needs none.
 
-    All that it then does is to delay the start and to probe cloud metadata addresses for usage
-    statistics, which it does although those are off too.
+    The API server starts even with the dashboard off. All that it then does is to probe cloud
+    metadata addresses for usage statistics, although those are off too. The autoscaler's monitor
+    and the forwarder of workers' output only delay the start.
     """
     node: Any = ray._private.node.Node
-    original = node.start_api_server
-    node.start_api_server = lambda *_, **__: None
+    names = ("start_api_server", "start_monitor", "start_log_monitor")
+    originals = {name: getattr(node, name) for name in names}
+    for name in names:
+        setattr(node, name, lambda *_, **__: None)
     try:
         yield
     finally:
-        node.start_api_server = original
+        for name, original in originals.items():
+            setattr(node, name, original)
