@@ -6,12 +6,19 @@ from collections.abc import Mapping
 from typing import Any
 
 _SECRET_WORDS = {
-    *("TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASS", "PASSPHRASE"),
+    *("TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASS", "PASSPHRASE", "PAT"),
     *("CREDENTIAL", "CREDENTIALS", "AUTH", "APIKEY", "KEY"),
 }
 _ABOUT_A_SECRET = {"PATH", "FILE", "DIR", "SOCK", "MODE", "URL", "URI", "TYPE", "NAME"}
-_SECRET_SHAPE = re.compile(r"(hf_|sk-|gh[pousr]_|github_pat_|xox[abp]-|AKIA|ASIA)[\w\-]{16,}")
+_SECRET_SHAPE = re.compile(
+    r"(hf_|sk-|glpat-|gh[pousr]_|github_pat_|xox[abp]-|AKIA|ASIA)[\w\-]{16,}"
+)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_ENDINGS = ("PASSWORD", "TOKEN", "SECRET", "SECRETKEY", "ACCESSKEY")
+# In a URL's query, or a connection string.
+_PARAMETER = re.compile(
+    r"(?i)(?<=[?&;])([\w-]*(?:signature|sig|token|password|key)=)([^&;\s'\"<]{8,})"
+)
 _SHORTEST = 8  # a shorter value would also match ordinary words and numbers
 
 
@@ -28,8 +35,9 @@ class Secrets:
     def consider(self, name: str, value: str, *, shortest: int = 1) -> None:
         """Remember a variable's value if it is a secret, or the password if it is a URL."""
         words = re.split(r"[^A-Z]+", name.upper().strip("_0123456789"))
-        named = any(word in _SECRET_WORDS or word.endswith(("PASSWORD", "TOKEN")) for word in words)
-        found = _URL_PASSWORD.findall(value)
+        named = any(word in _SECRET_WORDS or word.endswith(_ENDINGS) for word in words)
+        named = named or name.upper().endswith("_PWD")
+        found = _URL_PASSWORD.findall(value) + [secret for _, secret in _PARAMETER.findall(value)]
         if (named and words[-1] not in _ABOUT_A_SECRET) or _SECRET_SHAPE.fullmatch(value):
             found += [value, *value.splitlines()]
         self.add({secret: name for secret in found if len(secret.strip()) >= shortest})
@@ -50,6 +58,7 @@ class Secrets:
             edge = "" if len(secret) >= _SHORTEST else r"(?<!\w){}(?!\w)"
             pattern = (edge or "{}").format(re.escape(secret))
             text = re.sub(pattern, f"<{name}>".replace("\\", ""), text)
+        text = _PARAMETER.sub(r"\1<secret>", text)
         return _URL_PASSWORD.sub(lambda url: url[0].replace(f":{url[1]}@", ":<password>@"), text)
 
     def hide_in(self, value: Any) -> Any:

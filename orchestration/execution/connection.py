@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import signal
 import socket
 import sys
 import warnings
@@ -20,6 +21,7 @@ _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR
 
 
 def connect(address: str | None, code: Path) -> None:
+    handler = signal.getsignal(signal.SIGTERM)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         if address is None:
@@ -27,6 +29,7 @@ def connect(address: str | None, code: Path) -> None:
                 ray.init("local", include_dashboard=False, **_QUIET)
         else:
             _join(address, code)
+    signal.signal(signal.SIGTERM, handler)  # Ray's own would exit wherever the driver is
 
 
 def scalable_machines() -> list[Machine]:

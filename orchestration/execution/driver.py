@@ -25,6 +25,7 @@ from retentia.orchestration.store.events import (
     RunInfo,
     RunStatus,
     StageChanged,
+    TrialFinished,
 )
 from retentia.orchestration.store.leases import Leases
 from retentia.orchestration.store.state import RunState
@@ -86,7 +87,7 @@ def drive(
         stack.enter_context(presence.running(workspace.runs, run_id))
         stack.callback(launcher.close)
         launcher.keep_inputs(step for _, step in forecast.to_run.values())
-        launcher.check_hardware(forecast.needed_by(campaign.opening))
+        launcher.check_hardware(forecast.to_run.values())
         if recorder:
             recorder.follow(info)
         journal = Journal(workspace.runs, info, display.notice)
@@ -127,7 +128,9 @@ def _run_to_the_end(
     state, flushed = journal.state, 0
     while not journal.cancelled.is_set():
         news = journal.take_news()
-        failed = any(isinstance(event, StageChanged) and event.status == "failed" for event in news)
+        failed = any(
+            isinstance(e, StageChanged | TrialFinished) and e.status == "failed" for e in news
+        )
         if failed and conditions.fail_fast:
             return "failed"
         campaign.steer(scheduler.graph, state, news)

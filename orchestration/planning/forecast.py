@@ -43,11 +43,6 @@ class Forecast:
         if message := next(self.unavailable_models(), None):
             raise UsageError(message)
 
-    def needed_by(self, trials: Iterable[Trial]) -> list[tuple[Trial, Step]]:
-        """What must run for these trials."""
-        wanted = {step.identity for trial in trials for step in trial.steps.values()}
-        return [found for identity, found in self.to_run.items() if identity in wanted]
-
     def _find(self, step: Step) -> Manifest | None:
         if step.pinned:
             return step.pinned

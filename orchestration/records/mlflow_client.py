@@ -62,7 +62,10 @@ class Session:
         while True:
             page = self._client.search_runs([experiment], query, ViewType.ALL, page_token=token)
             for run in page:
-                closed = run.info.status != "RUNNING" or run.info.lifecycle_stage != "active"
+                # A driver that seemed gone may have come back, and written more.
+                presumed = run.data.tags.get("retentia.interrupted") == "true"
+                ended = run.info.status != "RUNNING" and not presumed
+                closed = ended or run.info.lifecycle_stage != "active"
                 runs.append((run.info.run_id, run.data.tags, closed))
             if not (token := page.token):
                 return runs

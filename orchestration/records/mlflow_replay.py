@@ -25,6 +25,7 @@ class _Tracked:
     id: str
     batches: int = -1  # -1 until its params are there
     closed: bool = False
+    presumed: bool = False  # it was closed only because its driver seemed gone
 
 
 class MLflowReplay:
@@ -72,7 +73,7 @@ class MLflowReplay:
                 self._close_trial(state, trial)
         for run in known.values() if state.finished_at else []:
             if not run.closed:  # an attempt that lost its key to another run's
-                self._close(run, "cancelled", state.finished_at or 0)
+                self._close(state, run, "cancelled", state.finished_at or 0)
         if first:
             rows = [{"attempt": attempt, "mlflow_run_id": known[attempt].id} for attempt in first]
             with database.writing(self._workspace.database, _PATIENCE_SECONDS) as connection:
@@ -83,7 +84,10 @@ class MLflowReplay:
             info = self._workspace.runs.info(run_id)
             self._known[run_id] = {
                 tags.get("retentia.attempt") or tags["retentia.trial"]: _Tracked(
-                    run, int(tags.get("retentia.batches", -1)), closed
+                    run,
+                    int(tags.get("retentia.batches", -1)),
+                    closed,
+                    tags.get("retentia.interrupted") == "true",
                 )
                 for run, tags, closed in (self._tracking.runs_of(info.name, run_id) if info else ())
             }
@@ -124,7 +128,7 @@ class MLflowReplay:
                 tags[f"retentia.reused.{name}"] = stage.planned.reused_from
         points = [(name, None, value, ended) for name, value in finals.items()]
         self._tracking.log(run.id, points=points, tags=tags)
-        self._close(run, trial.status, ended)
+        self._close(state, run, trial.status, ended)
 
     def _create_child(self, state: RunState, attempt: str, change: StageChanged) -> None:
         known = self._tracked(state.info.run_id)
@@ -155,8 +159,12 @@ class MLflowReplay:
         if change and ended:
             if change.error:
                 self._tracking.log(run.id, tags={"retentia.error": change.error})
-            self._close(run, change.status, change.time)
+            self._close(state, run, change.status, change.time)
 
-    def _close(self, run: _Tracked, status: str, time: float) -> None:
+    def _close(self, state: RunState, run: _Tracked, status: str, time: float) -> None:
+        presumed = state.status == "interrupted" and status not in _STATUS
+        if presumed or run.presumed:
+            tags = {"retentia.interrupted": presumed, "retentia.batches": run.batches}
+            self._tracking.log(run.id, tags=tags)
         self._tracking.end_run(run.id, _STATUS.get(status, "KILLED"), time)
         run.closed = True

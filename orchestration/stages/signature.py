@@ -13,6 +13,7 @@ from pydantic import PydanticUserError, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from retentia.orchestration.errors import UsageError, suggest
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.stages.declaration import ATTRIBUTE, Declaration, ModelSource, Named
 from retentia.orchestration.stages.lookup import load_function
 from retentia.orchestration.stages.paths import fields_of
@@ -56,6 +57,7 @@ class Signature:
 @cache
 def read_signature(target: str) -> Signature:
     function = load_function(target)
+    SECRETS.scan_environment()  # its module may have loaded a `.env`
     try:
         hints = get_type_hints(function, include_extras=True)
     except (NameError, TypeError) as error:

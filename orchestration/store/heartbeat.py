@@ -24,13 +24,13 @@ class Heartbeat(Stored):
         return cls(time=time.time(), machine=_machine(), process=os.getpid())
 
     def is_alive(self) -> bool:
-        """On the driver's own machine, its death shows at once."""
-        if (self.machine, self.process) == (_machine(), os.getpid()):
-            return True
-        if time.time() - self.time > _SILENT_SECONDS:
-            return False
+        """On the driver's own machine its process tells, however long it has been silent."""
+        if self.machine != _machine():
+            return time.time() - self.time <= _SILENT_SECONDS
         try:
-            return self.machine != _machine() or psutil.Process(self.process).status() != "zombie"
+            process = psutil.Process(self.process)
+            # A process that began after the last beat has only inherited the id.
+            return process.status() != "zombie" and process.create_time() < self.time + 2
         except psutil.Error as error:
             return not isinstance(error, psutil.NoSuchProcess)
 

@@ -63,7 +63,11 @@ def open_storage(location: str) -> Storage:
 def check_format(storage: Storage) -> bool:
     """Whether there is a store here. One of a newer format is refused."""
     found = storage.read("format.json")
-    if found is not None and (version := json.loads(found)["format"]) > FORMAT:
+    try:
+        version = FORMAT if found is None else int(json.loads(found)["format"])
+    except (ValueError, KeyError, TypeError):
+        raise UsageError(f"{storage.location} is no store: its format.json is another's.") from None
+    if version > FORMAT:
         raise UsageError(
             f"The store {storage.location} has format {version}, and this release reads up to "
             f"{FORMAT}. Upgrade Retentia."

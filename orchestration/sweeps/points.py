@@ -8,7 +8,7 @@ from typing import Any
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.planning.planner import Planner
 from retentia.orchestration.planning.steps import Trial
-from retentia.orchestration.spec.document import Override, key_path
+from retentia.orchestration.spec.document import Override, key_path, texts_in
 from retentia.orchestration.sweeps.ranking import PHASE
 from retentia.orchestration.sweeps.schema import SweepSettings
 
@@ -23,6 +23,13 @@ def grid_points(settings: SweepSettings) -> Iterator[Point]:
     ]
     for parts in product(*steps):
         yield {key: value for part in parts for key, value in part.items()}
+
+
+def group_of(settings: SweepSettings, point: Point) -> str:
+    """Names the points of which one goes on to the test data."""
+    return ", ".join(
+        f"{key}={point[key]!r}" for key in (settings.test.per if settings.test else [])
+    )
 
 
 @dataclass(frozen=True)
@@ -55,5 +62,15 @@ class TrialMaker:
             )
         trial = self.planner.trial(document, overrides)
         fixed = {each.key: each.value for each in self.fixed if not each.key.startswith("sweep")}
+        swept = {key: _resolved(trial, key, value) for key, value in values.items()}
         phase = {PHASE: "test" if test else "development"} if settings.test else {}
-        return replace(trial, overrides={**fixed, **trial.overrides}, swept={**values, **phase})
+        return replace(trial, overrides={**fixed, **trial.overrides}, swept=swept | phase)
+
+
+def _resolved(trial: Trial, key: str, written: object) -> object:
+    if not any("${" in text for text in texts_in(written)):
+        return written
+    value: Any = trial.spec.resolved
+    for name in key_path(key):
+        value = value[int(name) if isinstance(value, list) else name]
+    return {name: value[name] for name in written} if isinstance(written, dict) else value

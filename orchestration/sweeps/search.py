@@ -1,6 +1,6 @@
 """A sampled search: keeps a few points running, and stops those that fall behind."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from retentia.orchestration.digests import digest_value
@@ -8,13 +8,16 @@ from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.graph import Graph
 from retentia.orchestration.planning.forecast import run_checks
 from retentia.orchestration.planning.steps import Trial
-from retentia.orchestration.store.events import Event, Logged
+from retentia.orchestration.store.events import Event, Logged, StageChanged
 from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.state import RunState
 from retentia.orchestration.sweeps.ledger import Draw, Ledger
 from retentia.orchestration.sweeps.points import Point, TrialMaker
-from retentia.orchestration.sweeps.ranking import standings
-from retentia.orchestration.sweeps.studies import Pruning, Sampling
+from retentia.orchestration.sweeps.ranking import missing_metric, standings
+from retentia.orchestration.sweeps.referee import Referee
+from retentia.orchestration.sweeps.studies import Sampling
+
+_POINTS_TO_LOG_IT = 3  # an objective may be absent from a point, but not from this many in a row
 
 
 @dataclass
@@ -23,9 +26,8 @@ class _Candidate:
 
     number: int
     draw: Draw
+    point: Point
     trials: list[int] = field(default_factory=list)
-    attempt: str | None = None  # the one whose curve is watched: the first seed's
-    batches: int = 0  # of that attempt, that the pruner has seen
     pruned: bool = False
 
 
@@ -34,28 +36,38 @@ class Search:
         settings = maker.settings
         assert settings.search is not None
         self.samples = list(_corners(maker))
+        planned = [maker.trials(point) for point in self.samples]
         self.opening: list[Trial] = []
-        self.foreseen = [trial for point in self.samples for trial in maker.trials(point)]
+        self.foreseen = [trial for trials in planned for trial in trials]
         self.points: dict[int, Point] = {}
-        self._outputs = outputs
         self._maker = maker
         self._search = settings.search
         self._sampling = Sampling(settings.search, settings.space, len(settings.objectives))
-        self._pruning = Pruning(settings.prune) if settings.prune else None
+        self._referee = Referee(outputs, settings) if settings.prune else None
         self._ledger = Ledger(outputs.storage, self._identity())
         self._open: list[_Candidate] = []
-        self._drawn = 0
+        self._drawn = self._done = 0
+        self._budget = settings.search.trials
+        keys = [{step.key for each in trials for step in each.steps.values()} for trials in planned]
+        self._shared = set.intersection(*keys)  # what every point needs
+
+    @property
+    def finished(self) -> bool:
+        return not self._open and self._drawn >= self._budget
 
     def steer(self, graph: Graph, state: RunState, news: Sequence[Event]) -> None:
-        batches = [event for event in news if isinstance(event, Logged)]
-        for candidate in self._open if news else ():
-            self._watch(candidate, graph, state, batches)
-        while True:
-            ended = [each for each in self._open if _has_ended(each, state)]
-            for candidate in ended:
+        """It draws one point at a time, so that the driver can stop in between."""
+        for event in news:
+            if isinstance(event, StageChanged) and event.status == "failed":
+                if state.trials[event.trial].stages[event.stage].planned.key in self._shared:
+                    self._budget = 0  # every further draw would be blind, and stay in the ledger
+            elif isinstance(event, Logged) and self._referee:
+                self._referee.notice(event)
+        for candidate in list(self._open) if news else ():
+            self._watch(candidate, graph, state)
+            if _has_ended(candidate, state):
                 self._conclude(candidate, state)
-            if len(self._open) >= self._search.parallel or self._drawn >= self._search.trials:
-                return
+        if len(self._open) < self._search.parallel and self._drawn < self._budget:
             self._begin(graph, state)
 
     def _identity(self) -> str:
@@ -70,14 +82,14 @@ class Search:
         number, self._drawn = self._drawn, self._drawn + 1
         known = self._ledger.read(number)
         params = self._sampling.ask(number, known.params if known else None)
-        candidate = _Candidate(number, known or Draw(params=params))
-        if known is None:
-            self._ledger.write(number, candidate.draw)
-        self._open.append(candidate)
         point = {
             key: given.values[int(params[key])] if given.kind == "choice" else params[key]
             for key, given in self._maker.settings.space.items()
         }
+        candidate = _Candidate(number, known or Draw(params=params), point)
+        if known is None:
+            self._ledger.write(number, candidate.draw)
+        self._open.append(candidate)
         try:
             trials = self._maker.trials(point)
             run_checks(trials)
@@ -86,49 +98,18 @@ class Search:
             return
         candidate.trials = [graph.add(trial) for trial in trials]
         self.points |= dict.fromkeys(candidate.trials, point)
-        if candidate.draw.verdict == "pruned":
-            self._tell_pruner(candidate, candidate.draw.curve)
+        if candidate.draw.verdict == "pruned" and self._referee:
+            self._referee.recall(number, point, candidate.draw.curve)
             self._prune(candidate, graph)
-        else:
-            self._watch(candidate, graph, state, [])
 
-    def _watch(
-        self, candidate: _Candidate, graph: Graph, state: RunState, news: Sequence[Logged]
-    ) -> None:
-        prune = self._maker.settings.prune
-        if prune is None or candidate.pruned:
+    def _watch(self, candidate: _Candidate, graph: Graph, state: RunState) -> None:
+        if self._referee is None or candidate.pruned:
             return
-        name, _, metric = prune.metric.partition(".")
-        stage = state.trials[candidate.trials[0]].stages.get(name)
-        if stage is None or stage.now.attempt is None:
-            return
-        if candidate.attempt != stage.now.attempt:
-            candidate.attempt, candidate.batches = stage.now.attempt, 0
-        batches = [batch for batch in news if batch.attempt == candidate.attempt]
-        published = state.attempt_of(stage).published
-        if published and candidate.batches + len(batches) < published.batches:
-            batches = self._outputs.records(published.attempt)  # a cached curve
-        batches = [batch for batch in batches if batch.number >= candidate.batches]
-        candidate.batches += len(batches)
-        curve = (
-            (step, value)
-            for batch in batches
-            for logged, step, value, _ in batch.points
-            if logged == metric and step is not None
-        )
         # A point that an earlier run kept stays, though the curves now come in another order.
         keep = candidate.draw.verdict == "kept" or _has_ended(candidate, state)
-        if self._tell_pruner(candidate, curve, to_the_end=keep) and not keep:
+        watched = (candidate.number, candidate.point, state, candidate.trials[0])
+        if self._referee.is_behind(*watched, to_the_end=keep) and not keep:
             self._prune(candidate, graph)
-
-    def _tell_pruner(
-        self, candidate: _Candidate, curve: Iterable[tuple[int, float]], *, to_the_end: bool = False
-    ) -> bool:
-        assert self._pruning is not None
-        for step, value in curve:
-            if self._pruning.should_stop(candidate.number, step, value) and not to_the_end:
-                return True
-        return False
 
     def _prune(self, candidate: _Candidate, graph: Graph) -> None:
         candidate.pruned = True
@@ -137,17 +118,20 @@ class Search:
 
     def _conclude(self, candidate: _Candidate, state: RunState) -> None:
         self._open.remove(candidate)
+        number, draw, objectives = candidate.number, candidate.draw, self._maker.settings.objectives
         (standing,) = standings(state, candidate.trials)
-        costs = standing.costs(self._maker.settings.objectives)
-        self._sampling.tell(candidate.number, costs, pruned=candidate.pruned)
-        draw = candidate.draw
-        if draw.verdict == "open" and candidate.pruned and self._pruning:
-            curve = self._pruning.told[candidate.number]
-            self._ledger.write(
-                candidate.number, Draw(params=draw.params, verdict="pruned", curve=curve)
-            )
-        elif draw.verdict == "open" and set(standing.statuses) == {"done"}:
-            self._ledger.write(candidate.number, Draw(params=draw.params, verdict="kept"))
+        self._sampling.tell(number, standing.costs(objectives), pruned=candidate.pruned)
+        if draw.verdict == "open" and candidate.pruned and self._referee:
+            curve = self._referee.told(number, candidate.point)
+            self._ledger.write(number, Draw(params=draw.params, verdict="pruned", curve=curve))
+        if set(standing.statuses) != {"done"}:
+            return
+        if draw.verdict == "open":
+            self._ledger.write(number, Draw(params=draw.params, verdict="kept"))
+        self._done += 1
+        for name in objectives if self._done == _POINTS_TO_LOG_IT else ():
+            if not any(name in state.final_metrics(trial) for trial in state.trials):
+                raise UsageError(f"The search has stopped: {missing_metric(state, name)}")
 
 
 def _has_ended(candidate: _Candidate, state: RunState) -> bool:

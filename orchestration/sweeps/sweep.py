@@ -1,8 +1,6 @@
 """A sweep as a run's campaign: a grid or a search, then each group's winner on test data."""
 
-import json
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Protocol
 
@@ -16,8 +14,8 @@ from retentia.orchestration.spec.yaml_text import dump
 from retentia.orchestration.store.events import Event, SweepInfo
 from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.state import RunState
-from retentia.orchestration.sweeps.points import Point, TrialMaker, grid_points
-from retentia.orchestration.sweeps.ranking import Standing, missing_metric, ranked, standings
+from retentia.orchestration.sweeps.points import Point, TrialMaker, grid_points, group_of
+from retentia.orchestration.sweeps.ranking import missing_metric, ranked, standings
 from retentia.orchestration.sweeps.schema import read_sweep
 
 
@@ -29,10 +27,16 @@ class Explorer(Protocol):
     samples: list[Point]  # between them, they have every value that can be listed
     points: dict[int, Point]  # by trial
 
+    @property
+    def finished(self) -> bool:
+        """Whether it will add no more trials."""
+
     def steer(self, graph: Graph, state: RunState, news: Sequence[Event]) -> None: ...
 
 
 class Grid:
+    finished = True
+
     def __init__(self, maker: TrialMaker) -> None:
         self.samples = list(grid_points(maker.settings))
         planned = [(point, trial) for point in self.samples for trial in maker.trials(point)]
@@ -63,6 +67,8 @@ class Sweep:
         self._tested = self.settings.test is None
         for point in self._explorer.samples if self.settings.test else ():
             self.foreseen += self._maker.trials(point, test=True)
+        self._untested: list[str] = []  # the groups that have no winner
+        self._check_effects()
 
     def spec_text(self) -> str:
         """As written, since its references have another value in each trial."""
@@ -70,21 +76,45 @@ class Sweep:
 
     def steer(self, graph: Graph, state: RunState, news: Sequence[Event]) -> None:
         self._explorer.steer(graph, state, news)
-        if not self._tested and not graph.busy:
+        if not self._tested and self._explorer.finished and not graph.busy:
             self._tested = True
             for point in self._winners(state):
                 for trial in self._maker.trials(point, test=True):
                     graph.add(trial)
+        if self._untested and not graph.busy:
+            raise UsageError(
+                f"No point has a score, so none was tested, for: {'; '.join(self._untested)}"
+            )
 
     def _winners(self, state: RunState) -> list[Point]:
         objectives, points = self.settings.objectives, self._explorer.points
-        per = self.settings.test.per if self.settings.test else []
-        groups: dict[str, list[Standing]] = defaultdict(list)
+        winners: dict[str, Point] = {}
         for standing in ranked(standings(state, points), objectives):
             if standing.costs(objectives)[0] != math.inf:
-                groups[json.dumps([standing.values[key] for key in per])].append(standing)
-        if not groups:
-            raise UsageError(
-                f"Nothing could be tested: {missing_metric(state, next(iter(objectives)))}"
-            )
-        return [points[best.trials[0]] for best, *_ in groups.values()]
+                point = points[standing.trials[0]]
+                winners.setdefault(group_of(self.settings, point), point)
+        if not winners:
+            cause = missing_metric(state, next(iter(objectives)))
+            raise UsageError(f"Nothing could be tested: {cause}")
+        groups = {group_of(self.settings, point) for point in points.values()}
+        self._untested = sorted(groups - winners.keys())
+        return list(winners.values())
+
+    def _check_effects(self) -> None:
+        """Refuse seeds and test values that reach no stage: cached scores would pass for new."""
+        settings, samples = self.settings, self._explorer.samples
+        document = settings.document
+
+        def keys(point: Point, stage: str | None, *, test: bool = False) -> set[tuple[str, ...]]:
+            return {
+                tuple(step.key for step in trial.steps.values() if stage in (None, step.name))
+                for trial in self._maker.trials(point, test=test)
+            }
+
+        if len(settings.seeds) > 1 and all(len(keys(point, None)) == 1 for point in samples):
+            raise document.key_error(("sweep", "seeds"), f"no stage uses '{settings.seed_key}'.")
+        if settings.test:
+            stage = next(iter(settings.objectives)).partition(".")[0]
+            if keys(samples[0], stage) == keys(samples[0], stage, test=True):
+                problem = f"the test values change nothing that '{stage}' depends on."
+                raise document.key_error(("sweep", "test", "with"), problem)

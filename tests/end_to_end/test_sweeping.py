@@ -14,6 +14,10 @@ def shared(ctx):
     count("shared")
 
 @stage
+def broken(ctx):
+    raise OSError("the network is down")
+
+@stage
 def fit(ctx, data: Path, *, x: float, y: int, seed: int = 0, shift: float = 0):
     count(f"fit {x} {y}")
     if x < 0:
@@ -162,3 +166,10 @@ def test_fail_fast_cancels_the_other_trials(project):
         "cancelled",
         "failed",
     ]
+
+
+def test_a_search_stops_drawing_when_a_shared_stage_fails(project):
+    project.write("search.yaml", SEARCH)
+    broken = "stages.shared={uses: 'mine:broken'}"
+    sweep(project, "search.yaml", broken, "sweep.search.trials=50", code=1)
+    assert len(project.sql(f"from results where {LATEST}")) == 1

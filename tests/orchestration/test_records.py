@@ -120,3 +120,17 @@ def test_a_database_of_a_newer_format_is_refused_by_name(project):
     with database.writing(workspace.database, 1) as connection:
         connection.execute("UPDATE internal.format SET version = 99")
     assert "format 99" in project.call("sql", "from runs", code=2).stderr
+
+
+def test_a_run_that_seemed_interrupted_is_completed_when_its_driver_comes_back(project):
+    workspace, events = Workspace.at(project.folder), list(story())
+    workspace.prepare()
+    info = e.RunInfo(run_id="r1", name="n", spec="", source="s", git_commit=None, started_at=0)
+    workspace.runs.create(info)
+    for number, batch in enumerate([events[:3], events[3:]]):
+        workspace.runs.append("r1", number, batch)
+        Cursor(workspace.runs, info, MLflowReplay(workspace)).catch_up()
+        client, runs = project.mlflow_runs()
+        assert {run.info.status for run in runs} == {"FINISHED" if number else "KILLED"}
+    for child in (run for run in runs if "mlflow.parentRunId" in run.data.tags):
+        assert len(client.get_metric_history(child.info.run_id, "loss")) == 1500

@@ -10,7 +10,8 @@ def hidden(name, value, text=None):
 
 
 @pytest.mark.parametrize(
-    "name", ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "OPENAI_API_KEY", "PGPASSWORD", "db_pass_2"]
+    "name",
+    ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "OPENAI_API_KEY", "PGPASSWORD", "db_pass_2", "DB_PWD"],
 )
 def test_a_variable_named_like_a_secret_is_hidden(name):
     assert hidden(name, "s3cr3t.*\\1") == f"a <{name}> b"
@@ -27,6 +28,10 @@ def test_a_value_shaped_like_a_secret_is_hidden_under_any_name():
     assert hidden("X", "hf_" + "a" * 30) == "a <X> b"
     assert hidden("DB", "pg://me:hunter22@host/db", "it is hunter22") == "it is <DB>"
     assert Secrets().hide("see https://me:pw@host/x") == "see https://me:<password>@host/x"
+    assert (
+        Secrets().hide("h://x?a=1&X-Amz-Signature=abcdef012")
+        == "h://x?a=1&X-Amz-Signature=<secret>"
+    )
 
 
 def test_a_short_secret_is_hidden_only_as_a_whole_word():

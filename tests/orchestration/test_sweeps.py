@@ -39,6 +39,7 @@ def test_zipped_keys_advance_together(campaign):
 def test_a_grid_value_may_be_a_mapping_or_refer_to_a_swept_key(campaign):
     grid = '{grid: {vars.y: [5, 6], stages.a.with: [{x: 9}, {x: "${vars.y}"}]}}'
     assert values(campaign(SPEC + grid)) == [(9, 5, 0), (5, 5, 0), (9, 6, 0), (6, 6, 0)]
+    assert campaign(SPEC + grid).opening[1].swept["stages.a.with"] == {"x": 5}
 
 
 def test_the_command_line_can_change_or_give_a_grid(campaign):
@@ -74,6 +75,8 @@ def search(space, more=""):
         (f"{{seeds: [1], {AIM}, test: {{with: {{vars.z: 2}}}}}}", "has no 'vars.z'"),
         (f"{{seeds: [1], {AIM}, test: {{with: {{vars.x: 2}}, per: [vars.y]}}}}", "not swept"),
         (f"{{grid: {{vars.x: {[*range(400)]}, vars.y: {[*range(400)]}}}}}", "160,000 trials"),
+        (f"{{seeds: [1], {AIM}, test: {{with: {{vars.x: 1.0}}}}}}", "change nothing"),
+        ("{seeds: [1, 2], grid: {stages.a.with.seed: [0]}}", "no stage uses 'vars.seed'"),
         (search("vars.x: [1, 2]"), "must be {uniform"),
         (search("vars.x: {log: [0, 1]}"), "above zero"),
         (search("vars.x: {uniform: [2, 1]}"), "lower first"),
