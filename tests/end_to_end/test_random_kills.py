@@ -48,10 +48,15 @@ def family(run):
     return []
 
 
-def is_working(process):
+def is_named(process, *words):
     with contextlib.suppress(psutil.Error):
-        return "_run_stage" in " ".join(process.cmdline())
+        title = " ".join(process.cmdline()[:3])
+        return any(word in title for word in words)
     return False
+
+
+def is_working(process):
+    return is_named(process, "_run_stage")
 
 
 def is_gone(process):
@@ -70,9 +75,13 @@ def harass(run, chance, kills):
             return
         if kills.total() % 3 == 2 or chance.random() < 0.1:
             orphans = family(run)
+            agents = [process for process in orphans if is_named(process, "Agent", "agent")]
             run.kill()
             run.wait()
             kills["driver"] += 1
+            for agent in agents:  # Ray's agents take a minute to notice that they are alone
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    agent.kill()
             wait_for(lambda found=orphans: all(map(is_gone, found)), 90)
             return
         if workers := list(filter(is_working, family(run))):
