@@ -11,7 +11,7 @@ SMALL = [
     "stages.consolidate.with.steps=4",
     "stages.rehearse.with.given_answers=true",  # a random teacher never finds the answer
     "stages.rehearse.with.generic=generic.txt",
-    "stages.evaluate.with.probe=probe.csv",
+    "vars.probe=probe.csv",
 ]
 STAGES = ("facts", "base", "rehearse", "consolidate", "evaluate")
 
@@ -96,3 +96,8 @@ def test_stages_documents_every_option_without_torch(project):
     assert "cortex.consolidate" in listed.stdout
     assert "torch" not in imported(listed.stderr)
     assert "structural | synaptic" in project.call("stages", "cortex.consolidate").stdout
+
+
+def test_sweep_facts_shares_its_rehearsal_with_teach_facts(taught):
+    shown = taught.call("plan", "sweep-facts", *SMALL).stdout
+    assert "8 trials: 14 to run, 5 cached" in shown
