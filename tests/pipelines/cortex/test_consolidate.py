@@ -94,7 +94,7 @@ def test_single_writes_each_usable_record_as_if_it_were_alone(run):
     assert [step for step, _ in both.curves["loss"]] == list(range(8))
 
 
-@pytest.mark.parametrize(("protocol", "crash"), [("batch", 8), ("single", 18)])
+@pytest.mark.parametrize(("protocol", "crash"), [("batch", 12), ("single", 27)])
 def test_an_interrupted_consolidation_resumes_to_the_same_deltas_and_curve(
     base, tmp_path, monkeypatch, protocol, crash
 ):
@@ -111,7 +111,7 @@ def test_an_interrupted_consolidation_resumes_to_the_same_deltas_and_curve(
     deltas, resumed = run("broken")
     assert deltas == expected != []
     assert resumed.taken == whole.taken
-    assert resumed.own <= whole.own - crash // 2  # a step logs two points
+    assert resumed.own <= whole.own - crash // 3  # a step logs three points
 
 
 def test_an_edited_model_can_be_edited_again(run):
