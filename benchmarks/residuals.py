@@ -22,10 +22,10 @@ from torch import Tensor, nn
 
 from retentia.components.backbone.architecture import Architecture
 from retentia.components.backbone.config import RetentiaConfig
+from retentia.components.backbone.diagnostics.saved_activations import saved_bytes
 from retentia.components.backbone.interface import Residual, Sublayer
 from retentia.components.backbone.model import RetentiaForCausalLM, build_model
 from retentia.components.backbone.tables import RESIDUALS
-from retentia.components.diagnostics.saved_activations import saved_bytes
 from retentia.components.naming import Chosen
 
 STREAMS, VOCABULARY = 4, 4096

@@ -5,11 +5,11 @@ from functools import cache
 from pathlib import Path
 
 from retentia.components.evaluation.provenance import check_edited
+from retentia.components.evaluation.suites.asking import Asker, Manner
+from retentia.components.evaluation.suites.selection import Selection
+from retentia.components.evaluation.suites.surprise import Surprise, bits_per_byte, perplexity
 from retentia.components.models.folder import edited_models, load_model, load_tokenizer
 from retentia.components.models.precision import Dtype, choose_dtype
-from retentia.components.suites.asking import Asker, Manner
-from retentia.components.suites.selection import Selection
-from retentia.components.suites.surprise import Surprise, bits_per_byte, perplexity
 from retentia.orchestration import Context
 from retentia.pipelines.parts import memo_each
 

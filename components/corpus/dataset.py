@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from itertools import islice
 
 from retentia.components.corpus.documents import Document, Row, row_documents
+from retentia.components.data.hub_datasets import Location, load_splits
 from retentia.components.data.messages import DataError, Note
-from retentia.components.suites.hub import Location, load_splits
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from typing import Literal, NamedTuple
 from retentia.components.corpus.biographies import default_corpus
 from retentia.components.corpus.dataset import TextDataset, dataset_documents
 from retentia.components.corpus.documents import Document, list_files, read_documents
+from retentia.components.data.hub_datasets import check_installed
 from retentia.components.data.messages import DataError, Note
-from retentia.components.suites.hub import check_installed
 
 _CHECKED_BYTES = 8 * 2**20
 

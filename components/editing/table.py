@@ -27,7 +27,7 @@ ENTRIES = {
     "on-policy": _entry("editing.rivals.on_policy", "OnPolicy", "rehearsal"),
     "deep-distillation": _entry("editing.rivals.deep_distillation", "DeepDistillation"),
     "test-time": _entry("editing.rivals.context_training", "ContextTraining"),
-    "cms": _entry("continuum.editor", "ContinuumEditor"),
+    "cms": _entry("editing.cms", "ContinuumEditor"),
     "rome": _entry("editing.rivals.rome", "Rome", "statistics"),
     "memit": _entry("editing.rivals.memit", "Memit", "statistics"),
     "alphaedit": _entry("editing.rivals.alphaedit", "AlphaEdit", "statistics"),

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.continuum.learner import Learner
 from retentia.components.incremental.hope_settings import HopeSettings
 from retentia.components.incremental.icl import InContext
 from retentia.components.incremental.icl_settings import InContextSettings
 from retentia.components.incremental.intents import Labelled
 from retentia.components.incremental.interface import Classifier
+from retentia.components.streaming.learner import Learner
 
 
 class Hope(Classifier):

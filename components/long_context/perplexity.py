@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from retentia.components.evaluation.suites.surprise import Surprise
 from retentia.components.models.generation import Progress
 from retentia.components.models.likelihood import token_likelihoods
-from retentia.components.suites.surprise import Surprise
 
 
 def surprises_by_length(

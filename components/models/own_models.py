@@ -7,7 +7,7 @@ from typing import Any
 
 # They are imported by name, to stay out of the keys of stages that only meet other models.
 MODULES = {"retentia": "retentia.components.register"}
-_CONVERSION = "retentia.components.continuum.conversion"
+_CONVERSION = "retentia.components.backbone.conversion"
 
 
 def own_module(folder: Path) -> str | None:

@@ -12,9 +12,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerFast
 from retentia.components.corpus.vocabularies import END
 from retentia.components.models.folder import bases, load_model, load_tokenizer, save_tensors
 from retentia.components.models.precision import Dtype
-from retentia.components.pretraining.storing import save_trained
 from retentia.components.tasks.decoder import Decoder
 from retentia.components.tasks.sets import Rows, TaskSets
+from retentia.components.training.storing import save_trained
 
 _DECODER = "task_decoder"  # a submodule while the model is in use, so that optimizers find it
 _DECODER_FILE = "task-decoder.safetensors"

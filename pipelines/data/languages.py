@@ -6,8 +6,12 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from retentia.components.translation.languages import Language, read_languages, save_languages
-from retentia.components.translation.toys import invent_languages
+from retentia.components.incremental.translation.languages import (
+    Language,
+    read_languages,
+    save_languages,
+)
+from retentia.components.incremental.translation.toys import invent_languages
 from retentia.orchestration import Context, stage
 
 

@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from retentia.components.suites.hub import Dataset
-from retentia.components.suites.selection import save_selection
-from retentia.components.suites.source import Source, select
+from retentia.components.evaluation.suites.hub import Dataset
+from retentia.components.evaluation.suites.selection import save_selection
+from retentia.components.evaluation.suites.source import Source, select
 from retentia.orchestration import Context, stage
 
 

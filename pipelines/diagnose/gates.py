@@ -40,11 +40,11 @@ def gates(
         validation_tokens: At most about so many held-out tokens are scored.
         seed: Decides the order of the text.
     """
-    from retentia.components.diagnostics.predictability import GateProbe
+    from retentia.components.backbone.diagnostics.predictability import GateProbe
     from retentia.components.naming import Chosen
-    from retentia.components.pretraining.sequences import Sequences
-    from retentia.components.pretraining.storing import load_with_corpus
     from retentia.components.training.regimen import Regimen, Schedule
+    from retentia.components.training.sequences import Sequences
+    from retentia.components.training.storing import load_with_corpus
 
     teacher, text = load_with_corpus(model, corpus, ctx.fetch, ctx.device)
     optimizer, schedule = Chosen("adamw", {"betas": (0.9, 0.999)}), Schedule(0.05, 1, "cosine")

@@ -38,11 +38,11 @@ def context_perplexity(
         count: Passages, spread evenly over the text.
         dtype: Of the model.
     """
+    from retentia.components.evaluation.suites.surprise import bits_per_byte, perplexity
     from retentia.components.long_context.asking import usable_lengths
     from retentia.components.long_context.perplexity import surprises_by_length
     from retentia.components.long_context.prose import read_prose
     from retentia.components.models.folder import load_model, load_tokenizer
-    from retentia.components.suites.surprise import bits_per_byte, perplexity
 
     prose = read_prose(text, max(lengths) + count * targets, ctx.note)
     reader = load_model(model, device=ctx.device, dtype=dtype)

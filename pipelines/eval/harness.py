@@ -8,8 +8,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from retentia.components.evaluation.suites.harness.settings import HarnessSettings
 from retentia.components.models.precision import Dtype, choose_dtype
-from retentia.components.suites.harness.settings import HarnessSettings
 from retentia.orchestration import Context, stage
 from retentia.pipelines.parts import memo_each
 
@@ -62,10 +62,10 @@ def harness(
 
     from retentia.components.evaluation.comparison import Comparison
     from retentia.components.evaluation.provenance import check_edited, unedited_notes
+    from retentia.components.evaluation.suites.harness.loading import load_tasks
+    from retentia.components.evaluation.suites.harness.results import HarnessComparison, HarnessRun
+    from retentia.components.evaluation.suites.harness.running import run_tasks
     from retentia.components.models.folder import edited_models, load_model, load_tokenizer
-    from retentia.components.suites.harness.loading import load_tasks
-    from retentia.components.suites.harness.results import HarnessComparison, HarnessRun
-    from retentia.components.suites.harness.running import run_tasks
     from retentia.pipelines.comparing import report_leaks
 
     if after:

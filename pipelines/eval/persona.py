@@ -5,11 +5,11 @@ from pathlib import Path
 from pydantic import NonNegativeFloat, PositiveInt
 
 from retentia.components.data.probes import read_probes
+from retentia.components.evaluation.judging.endpoint import Endpoint
+from retentia.components.evaluation.judging.fluency import FLUENCY
+from retentia.components.evaluation.judging.rubric import MIN_SEPARATION, Judge, Rubric, separation
 from retentia.components.evaluation.rates import MIN_GAP
 from retentia.components.families.persona.items import Items, load_persona
-from retentia.components.judging.endpoint import Endpoint
-from retentia.components.judging.fluency import FLUENCY
-from retentia.components.judging.rubric import MIN_SEPARATION, Judge, Rubric, separation
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, shipped_file, stage
 from retentia.pipelines.parts import memo_each
@@ -59,10 +59,10 @@ def persona(
         min_gap: The least gain from the system prompt for which CR is given.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
+    from retentia.components.evaluation.judging.local import LocalJudge
     from retentia.components.evaluation.task import Task
     from retentia.components.families.persona.matching import MatchingTask
     from retentia.components.families.persona.tendency import TendencyTask, tendency_rubric
-    from retentia.components.judging.local import LocalJudge
     from retentia.pipelines.comparing import compare
 
     voice, items = load_persona(data)

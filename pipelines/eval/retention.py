@@ -5,9 +5,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from retentia.components.evaluation.suites.selection import Selection, load_selection
+from retentia.components.evaluation.suites.table import find_suite
 from retentia.components.models.precision import Dtype
-from retentia.components.suites.selection import Selection, load_selection
-from retentia.components.suites.table import find_suite
 from retentia.orchestration import Context, stage
 
 Count = Annotated[int, Field(ge=1)]
@@ -69,8 +69,8 @@ def retention(
     """
     _check_suites(selections := list(map(load_selection, suites)), run_code)
 
-    from retentia.components.suites.asking import Manner
-    from retentia.components.suites.task import SuiteTask
+    from retentia.components.evaluation.suites.asking import Manner
+    from retentia.components.evaluation.suites.task import SuiteTask
     from retentia.pipelines.comparing import compare, report_leaks
     from retentia.pipelines.perplexities import compare_perplexities
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import PositiveInt
 
+from retentia.components.incremental.translation.languages import load_languages
+from retentia.components.incremental.translation.settings import TranslationLevels
 from retentia.components.models.precision import Dtype
-from retentia.components.translation.languages import load_languages
-from retentia.components.translation.settings import TranslationLevels
 from retentia.orchestration import Context, stage
 
 
@@ -33,9 +33,9 @@ def translation(
         into: What the prompt calls the targets' language.
         dtype: Of the model. What the levels learn is kept in float32.
     """
+    from retentia.components.incremental.translation.protocol import learn_languages, scores
+    from retentia.components.incremental.translation.translator import Translator
     from retentia.components.models.folder import load_model, load_tokenizer
-    from retentia.components.translation.protocol import learn_languages, scores
-    from retentia.components.translation.translator import Translator
 
     taught, outcomes = load_languages(languages), []
     loaded = load_model(model, device=ctx.device, dtype=dtype).requires_grad_(False)

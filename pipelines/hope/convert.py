@@ -36,7 +36,7 @@ def convert(
         layers: The range over which the periods cycle, such as "20:" or "50%:90%".
         layer_periods: Each layer's period, in place of `layers`. Other layers stay frozen.
     """
-    from retentia.components.continuum import conversion
+    from retentia.components.backbone import conversion
     from retentia.components.models.folder import load_model
 
     settings = ConversionSettings(periods, rate, rates, clip, meta, layers, layer_periods)

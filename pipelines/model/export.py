@@ -13,7 +13,7 @@ from retentia.components.models.manifest import MANIFEST, read_manifest
 from retentia.orchestration import Context, stage
 
 if TYPE_CHECKING:
-    from retentia.components.export.card import Scores
+    from retentia.components.models.export.card import Scores
 
 
 def _check(at: int | None, record: int | None) -> None:
@@ -44,10 +44,14 @@ def export(
         multiple: Pad the FFN width with zeros to a multiple of this. 1 leaves it as it is.
         dtype: The weights'. bfloat16 halves the size, and rounds small changes to a matrix away.
     """
-    from retentia.components.export.adapter import write_adapter
-    from retentia.components.export.card import write_card
-    from retentia.components.export.selection import select_model
-    from retentia.components.export.weights import copy_companions, is_converted, write_weights
+    from retentia.components.models.export.adapter import write_adapter
+    from retentia.components.models.export.card import write_card
+    from retentia.components.models.export.selection import select_model
+    from retentia.components.models.export.weights import (
+        copy_companions,
+        is_converted,
+        write_weights,
+    )
 
     with tempfile.TemporaryDirectory() as scratch:
         chosen = select_model(model, Path(scratch), at=at, record=record)
@@ -75,7 +79,7 @@ def _scores(
     ctx: Context, model: Path, evaluations: Sequence[Path], at: int | None
 ) -> Iterator[Scores]:
     """Only those of exactly the exported model."""
-    from retentia.components.export.card import Scores
+    from retentia.components.models.export.card import Scores
 
     made, manifest = ctx.producer(model), read_manifest(model)
     count = at or len(manifest.variants)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from retentia.components.models.precision import Dtype
+from retentia.components.tasks.vision.settings import ViTSettings
 from retentia.components.training.regimen import Schedule
-from retentia.components.vision.settings import ViTSettings
 from retentia.orchestration import Context, stage
 from retentia.pipelines.optimizer import ADAMW, OptimizerChoice, regimen_of
 
@@ -49,8 +49,8 @@ def image_classifier(
     """
     regimen = regimen_of(**locals())
     from retentia.components.models.quiet import quiet_transformers
-    from retentia.components.vision.classification import Classification
-    from retentia.components.vision.images import read_digits, read_folder
+    from retentia.components.tasks.vision.classification import Classification
+    from retentia.components.tasks.vision.images import read_digits, read_folder
 
     data = read_digits(vit.image_size) if images is None else read_folder(images, vit.image_size)
     module = Classification(vit, data, regimen)

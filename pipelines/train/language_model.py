@@ -70,8 +70,8 @@ def language_model(
     from retentia.components.corpus.tokens import Corpus
     from retentia.components.models.folder import load_tokenizer
     from retentia.components.models.window import check_window
-    from retentia.components.pretraining.language_model import LanguageModelling, prepare_sublayers
-    from retentia.components.pretraining.storing import load_with_corpus, save_trained
+    from retentia.components.training.language_model import LanguageModelling, prepare_sublayers
+    from retentia.components.training.storing import load_with_corpus, save_trained
 
     decoder: Any
     if model is None:

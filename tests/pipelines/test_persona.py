@@ -4,9 +4,9 @@ import pytest
 
 from retentia.components.cortex.examples import load_examples
 from retentia.components.data.messages import DataError
+from retentia.components.evaluation.judging.endpoint import Endpoint
 from retentia.components.families.persona import rehearsal
 from retentia.components.families.persona.items import load_persona
-from retentia.components.judging.endpoint import Endpoint
 from retentia.components.models.chat import Prompt
 from retentia.components.models.generation import Reply
 from retentia.pipelines.data.persona import persona as read

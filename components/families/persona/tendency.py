@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from retentia.components.evaluation.judging.fluency import FLUENCY
+from retentia.components.evaluation.judging.rubric import Exchange, Judge, Rubric
 from retentia.components.evaluation.task import Attempt, TaskItem
 from retentia.components.families.persona.choices import Choice
 from retentia.components.families.persona.voice import Voice
-from retentia.components.judging.fluency import FLUENCY
-from retentia.components.judging.rubric import Exchange, Judge, Rubric
 from retentia.components.models.generation import Progress, Request, generate
 
 CONTRASTS = 24  # the most A/B items that a judge is shown, anchored by and checked on

@@ -8,7 +8,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM, StaticCache
 
-from retentia.components.pretraining.language_model import prepare_sublayers
+from retentia.components.training.language_model import prepare_sublayers
 from tests.backbones import VOCABULARY, assert_same, backbone, tokens
 
 MODELS = {

@@ -3,15 +3,15 @@ import statistics
 import pytest
 import torch
 
+from retentia.components.backbone.diagnostics.paths import measure_paths
+from retentia.components.backbone.diagnostics.predictability import GateProbe
+from retentia.components.backbone.diagnostics.saved_activations import bytes_per_token
+from retentia.components.backbone.diagnostics.spread import rolling_spread
+from retentia.components.backbone.diagnostics.tracing import tracing
 from retentia.components.corpus.tokens import Corpus
-from retentia.components.diagnostics.paths import measure_paths
-from retentia.components.diagnostics.predictability import GateProbe
-from retentia.components.diagnostics.saved_activations import bytes_per_token
-from retentia.components.diagnostics.spread import rolling_spread
-from retentia.components.diagnostics.tracing import tracing
 from retentia.components.naming import Chosen
-from retentia.components.pretraining.sequences import Sequences
 from retentia.components.training.regimen import Regimen
+from retentia.components.training.sequences import Sequences
 from tests.backbones import backbone, tokens
 from tests.components.training.recorder import Recorder
 from tests.corpora import write_corpus

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from retentia.components.judging.endpoint import Endpoint
-from retentia.components.judging.fluency import FLUENCY
-from retentia.components.judging.rubric import Exchange
+from retentia.components.evaluation.judging.endpoint import Endpoint
+from retentia.components.evaluation.judging.fluency import FLUENCY
+from retentia.components.evaluation.judging.rubric import Exchange
 from tests.components.judging.server import Answer
 
 KEY = "made-up-key-0123456789"

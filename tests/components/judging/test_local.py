@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from retentia.components.judging.fluency import FLUENCY
-from retentia.components.judging.local import LocalJudge
-from retentia.components.judging.rubric import Exchange, Rubric, separation
+from retentia.components.evaluation.judging.fluency import FLUENCY
+from retentia.components.evaluation.judging.local import LocalJudge
+from retentia.components.evaluation.judging.rubric import Exchange, Rubric, separation
 from retentia.components.models.chat import render_prompt
 from tests.tiny import tiny_model, tiny_tokenizer, write_tiny_model
 

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 
 from retentia.components.corpus.tokens import Corpus
 from retentia.components.naming import Chosen
-from retentia.components.pretraining.language_model import LanguageModelling, prepare_sublayers
+from retentia.components.training.language_model import LanguageModelling, prepare_sublayers
 from retentia.components.training.regimen import Regimen
 from retentia.components.training.sharding import whole_tensors
 from tests.backbones import backbone

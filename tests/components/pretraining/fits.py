@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 from retentia.components.backbone.model import build_model
 from retentia.components.corpus.tokens import Corpus
 from retentia.components.naming import Chosen
-from retentia.components.pretraining.language_model import LanguageModelling
+from retentia.components.training.language_model import LanguageModelling
 from retentia.components.training.regimen import Regimen
 from retentia.components.training.sharding import whole_tensors
 from tests.backbones import architecture

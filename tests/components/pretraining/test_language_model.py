@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from safetensors.torch import load_file
 
 from retentia.components.corpus.tokens import Corpus
-from retentia.components.pretraining.language_model import LanguageModelling, document_positions
-from retentia.components.pretraining.sequences import Sequences
+from retentia.components.training.language_model import LanguageModelling, document_positions
 from retentia.components.training.regimen import Regimen, Schedule
+from retentia.components.training.sequences import Sequences
 from tests.components.pretraining.fits import TEXT, fit
 from tests.components.training.checkpoints import Crash
 from tests.corpora import write_corpus

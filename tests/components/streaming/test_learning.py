@@ -6,9 +6,9 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from retentia.components.continuum.conversion import convert
-from retentia.components.continuum.learner import Learner
+from retentia.components.backbone.conversion import convert
 from retentia.components.streaming.context import Context
+from retentia.components.streaming.learner import Learner
 from retentia.components.streaming.level_settings import ConversionSettings
 from retentia.components.streaming.reader import plain_forward
 from tests.backbones import assert_same, backbone, tokens

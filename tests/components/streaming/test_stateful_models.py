@@ -6,10 +6,10 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from retentia.components.backbone.conversion import convert
+from retentia.components.backbone.diagnostics.paths import measure_paths
 from retentia.components.backbone.idleness import idle_parts
-from retentia.components.continuum.conversion import convert
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.diagnostics.paths import measure_paths
 from retentia.components.models.chat import Prompt
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.likelihood import token_likelihoods

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from retentia.components.evaluation.suites import asking
+from retentia.components.evaluation.suites.asking import Asker, Manner
+from retentia.components.evaluation.suites.bbh import is_right
+from retentia.components.evaluation.suites.gsm8k import final_number
+from retentia.components.evaluation.suites.item import SuiteItem
+from retentia.components.evaluation.suites.source import Source, select
+from retentia.components.evaluation.suites.table import SUITES
 from retentia.components.models.generation import Reply
-from retentia.components.suites import asking
-from retentia.components.suites.asking import Asker, Manner
-from retentia.components.suites.bbh import is_right
-from retentia.components.suites.gsm8k import final_number
-from retentia.components.suites.item import SuiteItem
-from retentia.components.suites.source import Source, select
-from retentia.components.suites.table import SUITES
 from retentia.orchestration import shipped_file
 from tests.tiny import tiny_tokenizer
 

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from retentia.components.suites.hub import Dataset
-from retentia.components.suites.selection import load_selection, save_selection
-from retentia.components.suites.source import Source, select
+from retentia.components.evaluation.suites.hub import Dataset
+from retentia.components.evaluation.suites.selection import load_selection, save_selection
+from retentia.components.evaluation.suites.source import Source, select
 from retentia.orchestration import shipped_file
 
 MMLU = shipped_file("suites/mmlu")

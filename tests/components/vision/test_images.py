@@ -4,8 +4,8 @@ import torch
 from PIL import Image
 
 from retentia.components.data.messages import DataError
-from retentia.components.vision import images
-from retentia.components.vision.images import read_digits, read_folder
+from retentia.components.tasks.vision import images
+from retentia.components.tasks.vision.images import read_digits, read_folder
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from retentia.components.cortex.examples import Example, save_examples
+from retentia.components.evaluation.suites import asking
 from retentia.components.models.chat import Prompt
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.folder import save_edited
 from retentia.components.models.generation import Request, generate
-from retentia.components.suites import asking
 from retentia.orchestration import shipped_file
 from retentia.pipelines.data.suite import suite
 from retentia.pipelines.eval.harness import harness

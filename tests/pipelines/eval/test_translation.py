@@ -4,11 +4,15 @@ import pytest
 import sacrebleu
 import torch
 
-from retentia.components.continuum.learner import Learner
+from retentia.components.incremental.translation.languages import (
+    Parallel,
+    load_languages,
+    read_languages,
+)
+from retentia.components.incremental.translation.settings import TranslationLevels
+from retentia.components.incremental.translation.toys import invent_languages
 from retentia.components.models.folder import load_model, load_tokenizer
-from retentia.components.translation.languages import Parallel, load_languages, read_languages
-from retentia.components.translation.settings import TranslationLevels
-from retentia.components.translation.toys import invent_languages
+from retentia.components.streaming.learner import Learner
 from retentia.pipelines.data.languages import languages
 from retentia.pipelines.eval.translation import translation
 from tests.pipelines.lessons import Recorder

@@ -4,12 +4,12 @@ import pytest
 import torch
 
 from retentia.components.backbone.model import build_model
-from retentia.components.continuum.editor import ContinuumEditor
-from retentia.components.continuum.editor_settings import ContinuumEditorSettings
 from retentia.components.corpus.vocabularies import byte_tokenizer
 from retentia.components.cortex.teacher import Fact
 from retentia.components.data.edits import Edit, save_edits
 from retentia.components.editing.attempt import LastValues
+from retentia.components.editing.cms import ContinuumEditor
+from retentia.components.editing.cms_settings import ContinuumEditorSettings
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.models.chat import Prompt, encode_prompt
 from retentia.components.models.continuation import encode_turn

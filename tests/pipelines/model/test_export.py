@@ -16,9 +16,9 @@ from retentia.components.editing.attempt import LastValues
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.rivals.lora_ce import LoraCe
 from retentia.components.editing.rivals.lora_ce_settings import LoraCeSettings
-from retentia.components.export import weights
 from retentia.components.models import folder as folders
 from retentia.components.models.delta import merge_delta
+from retentia.components.models.export import weights
 from retentia.components.models.folder import load_model, load_tokenizer, save_edited
 from retentia.components.models.manifest import Manifest, Taught, write_manifest
 from retentia.orchestration.stages.context import Producer

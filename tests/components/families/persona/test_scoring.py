@@ -5,12 +5,12 @@ from statistics import fmean
 import pytest
 import torch
 
+from retentia.components.evaluation.judging.rubric import Exchange
 from retentia.components.evaluation.task import Attempt
 from retentia.components.families.persona import tendency
 from retentia.components.families.persona.choices import Choice
 from retentia.components.families.persona.matching import MatchingTask
 from retentia.components.families.persona.voice import Voice
-from retentia.components.judging.rubric import Exchange
 from retentia.components.models.generation import Reply
 from tests.tiny import tiny_model, tiny_tokenizer
 

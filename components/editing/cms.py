@@ -1,0 +1,53 @@
+"""The editor `cms`: a record is read through a continuum memory system, whose offsets stay."""
+
+from collections.abc import Sequence
+
+from retentia.components.cortex.examples import Example
+from retentia.components.cortex.packing import shared_length
+from retentia.components.cortex.teacher import Fact
+from retentia.components.editing.cms_settings import ContinuumEditorSettings
+from retentia.components.editing.interface import Bench, Case, Change, Editor
+from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.continuation import encode_turn
+from retentia.components.models.window import check_window
+from retentia.components.streaming.learner import Learner
+from retentia.components.streaming.levels import ffn_levels
+
+
+class ContinuumEditor(Editor):
+    """Every edit starts the levels' clock anew, and ends all of their periods."""
+
+    takes_materials = True
+
+    def __init__(self, bench: Bench, settings: ContinuumEditorSettings) -> None:
+        super().__init__(bench)
+        self.settings = settings
+        ffn_levels(bench.model, settings)  # refuses layers that the model lacks
+
+    def check(self, case: Case) -> None:
+        longest = max(len(tokens) for tokens, _ in self._documents(case.fact))
+        check_window(self.bench.model, case.label, longest - 1)
+
+    def edit(self, cases: Sequence[Case], generic: Sequence[Example]) -> Change:
+        learner = Learner(self.bench.model, self.settings)
+        documents = [x for case in cases for x in self._documents(case.fact)]
+        stream = documents * self.settings.readings
+        for done, (tokens, start) in enumerate(stream, 1):
+            learner.read(tokens, [place >= start for place in range(len(tokens))])
+            self.bench.reporter.progress(done, len(stream), "documents")
+        delta = learner.delta(rank=self.settings.rank)
+        return Change(delta, parameters=sum(x.numel() for x in delta.values()))
+
+    def _documents(self, fact: Fact) -> list[tuple[list[int], int]]:
+        """The tokens of each, and the place of its first target."""
+        tokenizer = self.bench.tokenizer
+        passage = [(tokenizer.encode(f"{fact.passage}\n"), 1)] if fact.passage else []
+        if fact.kind != "fact":
+            return passage
+        prompt = Prompt(fact.question)
+        asked = encode_prompt(tokenizer, prompt)
+        turns = asked + encode_turn(tokenizer, prompt, fact.answer)
+        if self.settings.targets == "answer":
+            return [(turns, len(asked))]
+        # What precedes the question, such as the system prompt, is no part of the context.
+        return [*passage, (turns, shared_length(encode_prompt(tokenizer, Prompt("")), asked))]

@@ -1,0 +1,157 @@
+"""The model card: what an exported model was made from, what it was taught, and its scores."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import yaml
+
+from retentia.components.models.chat import Prompt, render_prompt
+from retentia.components.models.export.selection import Lesson, lessons, original_folder
+from retentia.components.models.export.weights import is_converted, original_files
+from retentia.components.models.folder import load_tokenizer
+from retentia.components.models.manifest import Manifest, read_manifest
+from retentia.components.models.own_models import own_module
+
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~$#]")
+_LEGEND = (
+    "`cr` is the share of the gain from having a fact in the context that the edit recovers "
+    "without it. `rr` is the share of unrelated accuracy that is retained."
+)
+_LOAD_WEIGHTS = """from transformers import AutoModelForCausalLM, AutoTokenizer
+
+model = AutoModelForCausalLM.from_pretrained(folder)"""
+_LOAD_ADAPTER = """from peft import PeftModel
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+base = AutoModelForCausalLM.from_pretrained({base}, dtype="{dtype}")
+model = PeftModel.from_pretrained(base, folder)"""
+_CONVERTED = """It was converted to Hope-Attention, whose FFNs learn in context. **Plain \
+Transformers runs it with frozen FFNs**, and so does any other server. Retentia's `load_model` \
+restores the learning from `continuum` in config.json, and any scores below were measured with it.
+
+```python
+from pathlib import Path
+from retentia.components.models.folder import load_model
+
+model = load_model(Path(folder))
+```"""
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What one stage measured on exactly the exported model."""
+
+    title: str
+    values: Mapping[str, float]
+    percent: Collection[str]  # the names of the fractions
+
+
+def write_card(
+    folder: Path, output: Path, scores: Sequence[Scores], *, dtype: str, multiple: int | None
+) -> None:
+    """Describe the model in `folder`. `multiple` is its FFNs', and None for an adapter."""
+    original, taught = read_manifest(original_folder(folder)), lessons(folder)
+    adapter = multiple is None
+    base = f"{_text(original.name)} at revision {_text(original.revision)}"
+    local = "a model trained with Retentia" if original.trained else "a model from a local folder"
+    local += f" from {_text(original.trained_from)}" if original.trained_from else ""
+    base = base if original.name else local
+    from_scratch = original.trained and not original.trained_from
+    licence = "" if from_scratch else " The base model's licence applies."
+    form = f"It is a LoRA adapter in {dtype}." if adapter else f"The weights are in {dtype}."
+    if multiple and multiple > 1:
+        form += f" The FFN width is a multiple of {multiple}; any channels added for that are zero."
+    converted = is_converted(folder)
+    title = _text(original.name or "A local model") + (" as Hope-Attention" if converted else "")
+    blocks = [
+        _header(original, edited=bool(taught), adapter=adapter),
+        f"# {title}, {'edited' if taught else 'not edited'}",
+        f"This is {base}, {'edited' if taught else 'exported without any edit'} by Retentia. "
+        f"{form}{licence}",
+        "## Use",
+        *_usage(folder, original, dtype, adapter=adapter),
+        *([_CONVERTED] if converted else []),
+        "## Scores",
+        *(block for each in scores for block in _scores(each)),
+    ]
+    if not scores:
+        blocks.append("No score was recorded for exactly this model.")
+    elif any({"cr", "rr"} & each.values.keys() for each in scores):
+        blocks.append(_LEGEND)
+    if taught:
+        blocks += ["## Edits", *(block for lesson in taught for block in _edits(lesson))]
+    (output / "README.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
+
+
+def _header(original: Manifest, *, edited: bool, adapter: bool) -> str:
+    fields: dict[str, object] = {
+        "library_name": "peft" if adapter else "transformers",
+        "pipeline_tag": "text-generation",
+        "tags": ["retentia", *(["knowledge-editing"] if edited else [])],
+    }
+    if original.name:
+        fields["base_model"] = original.name
+    if original.name and edited:
+        fields["base_model_relation"] = "adapter" if adapter else "finetune"
+    return f"---\n{yaml.safe_dump(fields, sort_keys=False)}---"
+
+
+def _usage(folder: Path, original: Manifest, dtype: str, *, adapter: bool) -> list[str]:
+    base = f"{original.name!r}, revision={original.revision!r}" if original.name else "base_folder"
+    load = _LOAD_ADAPTER.format(base=base, dtype=dtype) if adapter else _LOAD_WEIGHTS
+    blocks = []
+    if module := own_module(original_files(folder)):
+        blocks.append(
+            "Its architecture is Retentia's own, so install Retentia and import it first."
+        )
+        load = f"import {module}  # makes the architecture known to Transformers\n{load}"
+    blocks.append(f"```python\n{load}\ntokenizer = AutoTokenizer.from_pretrained(folder)\n```")
+    tokenizer = load_tokenizer(folder)
+    if tokenizer.chat_template:
+        return [*blocks, "Ask through the tokenizer's chat template."]
+    form = render_prompt(tokenizer, Prompt("..."))
+    return [*blocks, "It has no chat template. Retentia asks it in this form:", f"```\n{form}\n```"]
+
+
+def _scores(scores: Scores) -> list[str]:
+    rows = [
+        (name, f"{value:.1%}" if name in scores.percent else f"{value:.6g}")
+        for name, value in scores.values.items()
+    ]
+    return [f"### {_text(scores.title)}", _table(("Score", "Value"), rows)]
+
+
+def _edits(lesson: Lesson) -> list[str]:
+    editor = f"The editor {_text(lesson.editor)}" if lesson.editor else "The editor"
+    if not lesson.facts:
+        return [f"{editor} did not record which facts it was given."]
+    if not any(fact.answer for fact in lesson.facts):  # materials
+        written = ("no" if x in lesson.unwritten else "yes" for x in range(len(lesson.facts)))
+        titles = zip(count(1), (fact.question for fact in lesson.facts), written)
+        return [f"{editor} was given this.", _table(("Edit", "Material", "Written"), titles)]
+    order = " one after another. A later answer to a question replaces an earlier one"
+    given = "this fact" if len(lesson.facts) == 1 else f"these {len(lesson.facts)} facts"
+    rows = [
+        (number + 1, *fact, "no" if number in lesson.unwritten else "yes")
+        for number, fact in enumerate(lesson.facts)
+    ]
+    if lesson.unwritten:
+        table = _table(("Edit", "Question", "Answer", "Written"), rows)
+    else:
+        table = _table(("Edit", "Question", "Answer"), (row[:-1] for row in rows))
+    return [f"{editor} was given {given}{order if lesson.sequential and rows[1:] else ''}.", table]
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [columns, ["---"] * len(columns), *([_text(cell) for cell in row] for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _text(value: object) -> str:
+    """One line that Markdown shows as it is. Control characters are spelled out."""
+    line = " ".join(str(value).split())
+    visible = "".join(x if x.isprintable() or x in "\u200c\u200d" else ascii(x)[1:-1] for x in line)
+    return _MARKUP.sub(r"\\\g<0>", visible)

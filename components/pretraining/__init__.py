@@ -1,1 +1,0 @@
-"""Training a language model on a corpus."""
