@@ -1,6 +1,7 @@
-"""`ui`'s refusals, and the names that it shows."""
+"""`ui`'s refusals, the names that it shows, and `--version`."""
 
 import socket
+from importlib.metadata import version
 
 import pytest
 
@@ -28,3 +29,7 @@ def test_ui_says_why_it_cannot_start(tmp_path, monkeypatch):
 def test_a_trial_is_named_by_its_values_as_briefly_as_stays_clear():
     swept = {"vars.optimizer": {"name": "muon", "options": {"lr": 0.01}}, "a.n": 1, "b.n": None}
     assert trial_label(swept) == "optimizer=muon(lr=0.01) a.n=1 b.n=null"
+
+
+def test_version_prints_the_installed_version(project):
+    assert project.call("--version").stdout == f"retentia {version('retentia')}\n"
