@@ -5,22 +5,64 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-_SECRET_WORDS = {
-    *("TOKEN", "SECRET", "SECRETS", "PASSWORD", "PASSWD", "PASS", "PASSPHRASE", "PAT"),
-    *("CREDENTIAL", "CREDENTIALS", "AUTH", "APIKEY", "KEY"),
-}
-_ABOUT_A_SECRET = {"PATH", "FILE", "DIR", "SOCK", "MODE", "URL", "URI", "TYPE", "NAME"}
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_SECRET_NAME = re.compile(r"(PASS(WORD|WD|PHRASE)|SECRET|CREDENTIAL)S?$|(API|ACCESS|SECRET)KEY$")
+# These words name a credential or plain data, so the word before them or the value must decide.
+_AMBIGUOUS_NAME = re.compile(r"(KEY|TOKEN|SIG|SIGNATURE)$|^(PASS|PWD|PAT|AUTH|AUTHORIZATION)$")
+_OF_A_SECRET = _words(
+    "API ACCESS ACCOUNT AUTH BEARER DB ENCRYPTION HF LICENSE MASTER PRIVATE REFRESH SESSION "
+    "SIGNING SUBSCRIPTION"
+)
+_OF_DATA = _words(
+    "ANSWER BOS CACHE CLS COLUMN DATA END EOS FIELD FIRST FOREIGN FORWARD GROUP ID IMAGE INDEX "
+    "INPUT JOIN LABEL LAST MASK MAX METRIC MIN NEXT NUM OBJECT OUTPUT PAD PAGE PARTITION PRIMARY "
+    "PROMPT PUBLIC QUESTION ROW SECOND SEP SORT SPECIAL SPLIT START STOP TARGET TEXT UNK"
+)
+_ABOUT_A_SECRET = _words(
+    "BUDGET COLUMN COUNT DIR ENDPOINT ENV FIELD FILE FORMAT HEADER LENGTH LIMIT METHOD MODE NAME "
+    "PATH PREFIX SIZE SOCK TIMEOUT TYPE URI URL USER USERNAME VAR"
+)
+_SETTING = re.compile(r"(?i)-?[\d.]{1,5}|true|false|yes|no|on|off|none|null|auto|[<\[].*[>\]]")
+_IDENTIFIER = re.compile(r"([A-Z]?[a-z]{1,16}+[_. ]?){0,4}\d?")
 _SECRET_SHAPE = re.compile(
     r"(hf_|sk-|glpat-|gh[pousr]_|github_pat_|xox[abp]-|AKIA|ASIA)[\w\-]{16,}"
 )
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
-_ENDINGS = ("PASSWORD", "TOKEN", "SECRET", "SECRETKEY", "ACCESSKEY")
 # In a URL's query, or a connection string. A name that ends in `key` counts, bar some plain words.
 _PARAMETER = re.compile(
     r"(?i)(?<=[?&;])(?!(?:mon|don|tur|hoc|joc|whis)key=)"
     r"([\w-]*(?:signature|sig|token|password|key)=)([^&;\s'\"<]{8,})"
 )
 _SHORTEST = 8  # a shorter value would also match ordinary words and numbers
+
+
+def is_credential(name: str, value: str) -> bool:
+    """Whether a variable, option or URL parameter grants access, and so decides no result.
+
+    `HF_TOKEN` and `DB_PASSWORD` do, whatever they hold. `INPUT_KEY=question`, `EOS_TOKEN=</s>` and
+    `MAX_TOKENS=12345678` do not. Nor does a URL that holds a password, since the rest of it counts.
+    """
+    if _SECRET_SHAPE.fullmatch(value.strip()):
+        return True
+    words = re.findall(r"[A-Z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).upper())
+    if not words or words[-1] in _ABOUT_A_SECRET or words == ["PWD"]:
+        return False
+    if _SECRET_NAME.search(words[-1]):
+        return True
+    if _SETTING.fullmatch(value):
+        return False
+    for before, word in zip(["", *words], words, strict=False):
+        if _SECRET_NAME.search(word):
+            return True
+        if _AMBIGUOUS_NAME.search(word) and before not in _OF_DATA:
+            keyed = word.endswith(("KEY", "SIG", "SIGNATURE")) or word != words[-1]
+            if before in _OF_A_SECRET or not (keyed and _IDENTIFIER.fullmatch(value)):
+                return True
+    return False
 
 
 class Secrets:
@@ -35,11 +77,8 @@ class Secrets:
 
     def consider(self, name: str, value: str, *, shortest: int = 1) -> None:
         """Remember a variable's value if it is a secret, or the password if it is a URL."""
-        words = re.split(r"[^A-Z]+", name.upper().strip("_0123456789"))
-        named = any(word in _SECRET_WORDS or word.endswith(_ENDINGS) for word in words)
-        named = named or name.upper().endswith("_PWD")
         found = _URL_PASSWORD.findall(value) + [secret for _, secret in _PARAMETER.findall(value)]
-        if (named and words[-1] not in _ABOUT_A_SECRET) or _SECRET_SHAPE.fullmatch(value):
+        if is_credential(name, value):
             found += [value, *value.splitlines()]
         self.add({secret: name for secret in found if len(secret.strip()) >= shortest})
 

@@ -1,6 +1,17 @@
 import pytest
 
-from retentia.orchestration.redaction import Secrets
+from retentia.orchestration.redaction import Secrets, is_credential
+
+CREDENTIALS = """
+HF_TOKEN= MY_TOKEN=swordfish POSTGRES_PASSWORD=postgres DB_PASS=hunter PIN_SECRET=1234
+OPENAI_API_KEY=test AWS_ACCESS_KEY_ID=minio WANDB_KEY=0a1b2c3d4e5f SERVICE_KEY=made-up-value
+apiKey=plain SECRET_KEY_BASE=abc GITHUB_TOKEN_CI=x7Kq91LmZ X=hf_abcdefghijklmnopqrstuvwx
+"""
+SETTINGS = """
+INPUT_KEY=question INPUT_KEY= MAX_TOKENS=12345678 MAX_TOKEN=12345678 EOS_TOKEN=</s>
+STOP_TOKEN=END SORT_KEY=col-17 REWARD_KEY=mean_score PASS_AT_K=10 USE_AUTH=true PWD=/home/me
+TOKEN_LIMIT=12345678 PASSWORD_FILE=/run/pw KEY=answer SEED=1 DB=pg://me:hunter22@host/db
+"""
 
 
 def hidden(name, value, text=None):
@@ -54,3 +65,13 @@ def test_a_short_secret_is_hidden_only_as_a_whole_word():
 )
 def test_a_parameter_is_hidden_unless_its_name_merely_ends_like_a_key(name):
     assert ("bananas123" in Secrets().hide(f"h://x?{name}=bananas123")) == (name == "monkey")
+
+
+@pytest.mark.parametrize("setting", CREDENTIALS.split())
+def test_a_value_that_grants_access_is_a_credential(setting):
+    assert is_credential(*setting.split("="))
+
+
+@pytest.mark.parametrize("setting", SETTINGS.split())
+def test_a_setting_that_is_named_like_a_credential_is_none(setting):
+    assert not is_credential(*setting.split("="))
