@@ -4,7 +4,7 @@ FOLDERS := orchestration pipelines components kernels specs
 # The cluster tests' S3 server. Without micromamba they use a `weed` on the PATH, or are skipped.
 S3_SERVER := $(if $(shell command -v micromamba),build/seaweedfs/bin/weed)
 
-.PHONY: setup demo test lint reference
+.PHONY: setup demo test links gpu-check lint reference
 
 setup: .venv/installed
 
@@ -26,12 +26,19 @@ build/seaweedfs/bin/weed:
 test: setup $(S3_SERVER)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-# mypy cannot follow the package mapping, so it reads the source through a folder of links.
-lint: setup
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+# The source as the package `retentia`, for mypy and for a machine where nothing is installed.
+links:
 	mkdir -p build/typing/retentia
 	for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typing/retentia/$$folder; done
+
+# It needs no network, so without .venv it takes the machine's own Python.
+gpu-check: links
+	PYTHONPATH="$(CURDIR)/build/typing$${PYTHONPATH:+:$$PYTHONPATH}" \
+		$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(PARTS)
+
+lint: setup links
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p retentia
 	$(BIN)/pytest --quiet tests/test_layers.py
 

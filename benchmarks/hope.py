@@ -12,7 +12,7 @@ from functools import partial
 from importlib.util import find_spec
 
 import torch
-from kernels_distillation import Step, describe, median_seconds, peak_bytes
+from measuring import Step, describe, median_seconds, peak_bytes
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 

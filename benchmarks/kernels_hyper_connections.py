@@ -6,20 +6,19 @@
 Traffic is counted under Triton's interpreter, on any machine. Times are taken on a GPU, or with
 `--only time` on a CPU. A step is one forward and one backward pass through four sublayers that
 only scale their input. Ratios are the scheme's reference over the row, from the same run, so above
-1 is better. The last ratio is the row's time over that of SimpleHC in the same form.
+1 is better.
 """
 
-import argparse
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-from kernels_distillation import Step, describe, largest_difference, median_seconds, peak_bytes
+from measuring import Step, argument_parser, device_and_dtype, print_table
 from torch import Tensor
 
 from retentia.kernels.hyper_connections.dispatch import grouped_connection, mixed_connection
@@ -35,15 +34,16 @@ from retentia.kernels.runtime.verification import triton_runs_on
 CPU_SHAPES = [(256, 1024)]
 GPU_SHAPES = [(8192, 1024), (8192, 6144)]
 STREAMS, DEPTH, ROUNDS, EPS = 4, 4, 20, 1e-6
-FORMS = {"reference": None, "unfused": "pytorch", "fused": "triton"}
+SCHEMES = {"SimpleHC": (DEPTH, 0), "identityHC": (1, 0), "mHC": (1, ROUNDS)}  # K, Sinkhorn's rounds
 
 
 def sublayer(read: Tensor) -> Tensor:
     return read / 8
 
 
-def connect(state: Tensor, weights: GateWeights, group: Group, form: str) -> Tensor:
-    backend, sublayers = FORMS[form], [sublayer] * group.sublayers
+def connect(state: Tensor, weights: GateWeights, group: Group, backend: str | None) -> Tensor:
+    """Without a backend, by the reference."""
+    sublayers = [sublayer] * group.sublayers
     if backend and group.mixed:
         return mixed_connection(state, sublayer, weights, rounds=ROUNDS, backend=backend)
     if backend:
@@ -54,63 +54,34 @@ def connect(state: Tensor, weights: GateWeights, group: Group, form: str) -> Ten
 
 
 def make_steps(
-    shape: Sequence[int], device: torch.device, dtype: torch.dtype
-) -> dict[str, dict[str, Step]]:
-    """By scheme and form. Weights are in float32."""
-    tokens, width = shape
+    shape: Sequence[int], device: torch.device, dtype: torch.dtype, compiled: bool, scheme: str
+) -> dict[str, Step]:
+    """Weights are in float32."""
+    (tokens, width), (sublayers, rounds) = shape, SCHEMES[scheme]
+    group = Group(STREAMS, sublayers, width, rounds)
     torch.manual_seed(0)
-    entry, grad_exit = torch.randn(2, tokens, STREAMS, width, device=device, dtype=dtype)
-    entry.requires_grad_()
+    entry, grad_exit = torch.randn(2, tokens, STREAMS, width, device=device).to(dtype)
 
-    def draw(group: Group) -> GateWeights:
+    def draw() -> GateWeights:
         phi = 0.006 * torch.randn(group.logits, STREAMS * width, device=device)
         scale, bias = phi.new_full([group.logits], 0.01), phi.new_zeros(group.logits)
         return GateWeights(*(each.requires_grad_() for each in (phi, scale, bias)))
 
-    def step(group: Group, stack: Sequence[GateWeights], form: str) -> tuple[Tensor, ...]:
+    stack = [draw() for _ in range(DEPTH // sublayers)]
+    leaves = [entry.requires_grad_(), *(each for weights in stack for each in weights)]
+
+    def step(form: Callable[..., Tensor], backend: str | None) -> tuple[Tensor, ...]:
         state = entry
         for weights in stack:
-            state = connect(state, weights, group, form)
-        leaves = [entry, *(each for weights in stack for each in weights)]
+            state = form(state, weights, group, backend)
         return state.detach(), *torch.autograd.grad(state, leaves, grad_exit)
 
-    groups = {
-        "SimpleHC": Group(STREAMS, DEPTH, width),
-        "identityHC": Group(STREAMS, 1, width),
-        "mHC": Group(STREAMS, 1, width, ROUNDS),
-    }
-    forms = [form for form in FORMS if form != "fused" or triton_runs_on(device)]
-    steps = {}
-    for scheme, group in groups.items():
-        stack = [draw(group) for _ in range(DEPTH // group.sublayers)]
-        steps[scheme] = {form: partial(step, group, stack, form) for form in forms}
+    steps = {"reference": partial(step, connect, None)}
+    if compiled:
+        steps["torch.compile"] = partial(step, torch.compile(connect, dynamic=False), None)
+    for backend in ["pytorch", "triton"] if triton_runs_on(device) else ["pytorch"]:
+        steps[backend] = partial(step, connect, backend)
     return steps
-
-
-def print_times(
-    shapes: Sequence[Sequence[int]], device: torch.device, dtype: torch.dtype, repeats: int
-) -> None:
-    print(f"{describe(device)}; torch {torch.__version__}; {dtype}\n")
-    print("| T, C | Scheme | Form | ms | Speed ratio | Peak MiB | Difference | Over SimpleHC |")
-    print("| --- | --- | --- | --- | --- | --- | --- | --- |")
-    for shape in shapes:
-        schemes = make_steps(shape, device, dtype)
-        steps, differences = {}, {}
-        for scheme, forms in schemes.items():
-            expected = forms["reference"]()
-            for form, step in forms.items():  # also warms up and compiles
-                steps[f"{scheme} | {form}"] = step
-                differences[f"{scheme} | {form}"] = largest_difference(step(), expected)
-        seconds = median_seconds(steps, device, repeats)
-        for name, step in steps.items():
-            scheme, form = name.split(" | ")
-            print(
-                f"| {', '.join(map(str, shape))} | {name} | {seconds[name] * 1e3:.2f} "
-                f"| {seconds[f'{scheme} | reference'] / seconds[name]:.2f} "
-                f"| {peak_bytes(step, device) / 2**20:.1f} | {differences[name]:.0e} "
-                f"| {seconds[name] / seconds[f'SimpleHC | {form}']:.2f} |",
-                flush=True,
-            )
 
 
 def print_traffic() -> None:
@@ -124,25 +95,20 @@ def print_traffic() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    default_device = "cuda" if torch.cuda.is_available() else "cpu"
+    parser = argument_parser(__doc__, "TC")
     parser.add_argument("--only", choices=["traffic", "time"])
-    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
-    parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"])
-    parser.add_argument("--shape", type=int, nargs=2, action="append", metavar=tuple("TC"))
-    parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # quiets the memory profiler
-    device, on_gpu = torch.device(options.device), options.device == "cuda"
-    dtype = getattr(torch, options.dtype or ("bfloat16" if on_gpu else "float32"))
-
+    device, dtype = device_and_dtype(options)
+    on_gpu = device.type == "cuda"
     if options.only != "time":
         print_traffic()
     if options.only == "time" or (on_gpu and options.only is None):
-        shapes = options.shape or (GPU_SHAPES if on_gpu else CPU_SHAPES)
-        print_times(shapes, device, dtype, options.repeats)
+        cases = (
+            (f"{list(shape)}, {scheme}", make_steps(shape, device, dtype, options.compile, scheme))
+            for shape in options.shape or (GPU_SHAPES if on_gpu else CPU_SHAPES)
+            for scheme in SCHEMES
+        )
+        print_table("T, C; scheme", cases, options)
 
 
 if __name__ == "__main__":

@@ -8,17 +8,16 @@ A step is one forward and one backward pass over N sequences of T tokens, with q
 figure over the row's, from the same run, so above 1 is better.
 """
 
-import argparse
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.util import find_spec
 
 import torch
-from kernels_distillation import Step, describe, largest_difference, median_seconds, peak_bytes
+from measuring import Step, argument_parser, device_and_dtype, print_table
 from torch import Tensor
 from torch.nn.functional import logsigmoid, normalize
 
+from retentia.kernels.memory.chunked import chunked_update
 from retentia.kernels.memory.dispatch import memory_update
 from retentia.kernels.memory.reference import Updated, Writes, reference_update
 from retentia.kernels.runtime.verification import triton_runs_on
@@ -30,7 +29,13 @@ RULES = ["delta", "full"]
 
 
 def make_steps(
-    shape: Sequence[int], rule: str, chunk: int, device: torch.device, dtype: torch.dtype
+    shape: Sequence[int],
+    device: torch.device,
+    dtype: torch.dtype,
+    compiled: bool,
+    rule: str,
+    chunk: int = 64,
+    loop: bool = True,
 ) -> dict[str, Step]:
     sequences, tokens, key_size, value_size = shape
     torch.manual_seed(0)
@@ -56,6 +61,14 @@ def make_steps(
         writes = Writes(*(None if x is None else x.float() for x in writes))
         return reference_update(writes, *matrices, queries.float(), read)
 
+    def compiled_chunks(writes: Writes, *matrices: Tensor, queries: Tensor, read: str) -> Updated:
+        """One chunk is compiled: a graph of all of them would take minutes."""
+        reads, writes = [], Writes(*(None if x is None else x.float() for x in writes))
+        for own, asked in zip(writes.split(chunk), queries.float().split(chunk, -2), strict=True):
+            rows, *matrices = one_chunk(own, *matrices, asked, read, chunk)
+            reads.append(rows)
+        return Updated(torch.cat(reads, -2), *matrices)
+
     def peer() -> Sequence[Tensor]:
         """It takes [batch, T, heads, d], and a state of [batch, heads, dk, dv]."""
         from fla.ops.delta_rule import chunk_delta_rule
@@ -72,10 +85,11 @@ def make_steps(
         results = form()
         return *(x.detach() for x in results), *torch.autograd.grad(results, leaves, seeds)
 
-    forms = {
-        "token loop": partial(ours, token_loop),
-        "chunked": partial(ours, partial(memory_update, chunk=chunk, backend="pytorch")),
-    }
+    forms = {"token loop": partial(ours, token_loop)} if loop else {}
+    forms["chunked"] = partial(ours, partial(memory_update, chunk=chunk, backend="pytorch"))
+    if compiled:
+        one_chunk = torch.compile(chunked_update, dynamic=False)
+        forms["torch.compile"] = partial(ours, compiled_chunks)
     if triton_runs_on(device):
         forms["triton"] = partial(ours, partial(memory_update, backend="triton"))
         if rule == "delta" and dtype != torch.float32 and find_spec("fla"):  # it refuses float32
@@ -84,46 +98,19 @@ def make_steps(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    default_device = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
-    parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"])
-    parser.add_argument(
-        "--shape", type=int, nargs=4, action="append", metavar=("N", "T", "dk", "dv")
-    )
+    parser = argument_parser(__doc__, ("N", "T", "dk", "dv"))
     parser.add_argument("--rule", choices=RULES, nargs="+", default=RULES)
     parser.add_argument("--chunk", type=int, default=32, help="of the chunked form in PyTorch")
     parser.add_argument("--no-loop", action="store_true", help="which keeps a state per token")
-    parser.add_argument("--repeats", type=int, default=5)
     options = parser.parse_args()
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # quiets the memory profiler
-    device, on_gpu = torch.device(options.device), options.device == "cuda"
-    dtype = getattr(torch, options.dtype or ("bfloat16" if on_gpu else "float32"))
-
-    print(f"{describe(device)}; torch {torch.__version__}; {dtype}; chunk {options.chunk}\n")
-    print(
-        "| N, T, dk, dv | Rule | Form | ms | Speed ratio | Peak MiB | Memory ratio | Difference |"
+    device, dtype = device_and_dtype(options)
+    make = partial(make_steps, chunk=options.chunk, loop=not options.no_loop)
+    cases = (
+        (f"{list(shape)}, {rule}", make(shape, device, dtype, options.compile, rule))
+        for shape in options.shape or (GPU_SHAPES if device.type == "cuda" else CPU_SHAPES)
+        for rule in options.rule
     )
-    print("| --- | --- | --- | --- | --- | --- | --- | --- |")
-    for shape in options.shape or (GPU_SHAPES if on_gpu else CPU_SHAPES):
-        for rule in options.rule:
-            steps = make_steps(shape, rule, options.chunk, device, dtype)
-            if options.no_loop:
-                del steps["token loop"]
-            results = {name: step() for name, step in steps.items()}  # also warms up and compiles
-            seconds = median_seconds(steps, device, options.repeats)
-            peaks = {name: peak_bytes(step, device) for name, step in steps.items()}
-            first = next(iter(steps))
-            for name in steps:
-                print(
-                    f"| {', '.join(map(str, shape))} | {rule} | {name} "
-                    f"| {seconds[name] * 1e3:.2f} | {seconds[first] / seconds[name]:.2f} "
-                    f"| {peaks[name] / 2**20:.1f} | {peaks[first] / peaks[name]:.1f} "
-                    f"| {largest_difference(results[name], results[first]):.0e} |",
-                    flush=True,
-                )
+    print_table("N, T, dk, dv; rule", cases, options)
 
 
 if __name__ == "__main__":

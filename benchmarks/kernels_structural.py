@@ -7,13 +7,11 @@ A step is one forward and one backward pass through one layer's branch, with wei
 Ratios are the first form's figure over the row's, from the same run, so above 1 is better.
 """
 
-import argparse
-import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
-from kernels_distillation import Step, describe, largest_difference, median_seconds, peak_bytes
+from measuring import Step, argument_parser, device_and_dtype, print_table
 from torch import Tensor
 from torch.nn.functional import linear, silu
 
@@ -35,12 +33,12 @@ def plain_branch(x: Tensor, residual: Tensor, gate: Tensor, up: Tensor, down: Te
 
 
 def make_steps(
-    shape: Sequence[int], frozen: int, device: torch.device, dtype: torch.dtype
+    shape: Sequence[int], device: torch.device, dtype: torch.dtype, compiled: bool, frozen: int
 ) -> dict[str, Step]:
     """One write in training, behind `frozen` earlier ones."""
     tokens, width, channels = shape
     torch.manual_seed(0)
-    x, residual, grad_output = torch.randn(3, tokens, width, device=device, dtype=dtype)
+    x, residual, grad_output = torch.randn(3, tokens, width, device=device).to(dtype)
 
     def draw() -> Write:
         sizes = (channels, width), (channels, width), (width, channels)
@@ -60,6 +58,8 @@ def make_steps(
         return output.detach(), *torch.autograd.grad(output, leaves, grad_output)
 
     branches: dict[str, Branch] = {"plain": plain_branch}
+    if compiled:
+        branches["torch.compile"] = torch.compile(plain_branch, dynamic=False)
     for backend in ["pytorch", "triton"] if triton_runs_on(device) else ["pytorch"]:
         branches[backend] = partial(structural_branch, activation="silu", backend=backend)
     if not frozen:
@@ -70,40 +70,18 @@ def make_steps(
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    default_device = "cuda" if torch.cuda.is_available() else "cpu"
-    parser.add_argument("--device", choices=["cpu", "cuda"], default=default_device)
-    parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"])
-    parser.add_argument("--shape", type=int, nargs=3, action="append", metavar=tuple("Ndk"))
+    parser = argument_parser(__doc__, "Ndk")
     parser.add_argument(
         "--writes", type=int, nargs="+", default=[0, 5, 50], help="numbers of frozen writes"
     )
-    parser.add_argument("--repeats", type=int, default=7)
     options = parser.parse_args()
-    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # quiets the memory profiler
-    device, on_gpu = torch.device(options.device), options.device == "cuda"
-    dtype = getattr(torch, options.dtype or ("bfloat16" if on_gpu else "float32"))
-
-    print(f"{describe(device)}; torch {torch.__version__}; {dtype}\n")
-    print("| N, d, k | Frozen | Form | ms | Speed ratio | Peak MiB | Memory ratio | Difference |")
-    print("| --- | --- | --- | --- | --- | --- | --- | --- |")
-    for shape in options.shape or (GPU_SHAPES if on_gpu else CPU_SHAPES):
-        for frozen in options.writes:
-            steps = make_steps(shape, frozen, device, dtype)
-            results = {name: step() for name, step in steps.items()}  # also warms up and compiles
-            seconds = median_seconds(steps, device, options.repeats)
-            peaks = {name: peak_bytes(step, device) for name, step in steps.items()}
-            first = next(iter(steps))
-            for name in steps:
-                print(
-                    f"| {', '.join(map(str, shape))} | {frozen} | {name} "
-                    f"| {seconds[name] * 1e3:.2f} | {seconds[first] / seconds[name]:.2f} "
-                    f"| {peaks[name] / 2**20:.1f} | {peaks[first] / peaks[name]:.1f} "
-                    f"| {largest_difference(results[name], results[first]):.0e} |",
-                    flush=True,
-                )
+    device, dtype = device_and_dtype(options)
+    cases = (
+        (f"{list(shape)}, {frozen}", make_steps(shape, device, dtype, options.compile, frozen))
+        for shape in options.shape or (GPU_SHAPES if device.type == "cuda" else CPU_SHAPES)
+        for frozen in options.writes
+    )
+    print_table("N, d, k; frozen writes", cases, options)
 
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from functools import partial
 from importlib.util import find_spec
 
 import torch
-from kernels_distillation import describe
+from measuring import describe
 from torch import Tensor, nn
 
 from retentia.components.backbone.architecture import Architecture

@@ -13,7 +13,7 @@ Variant = TypeVar("Variant", bound=Hashable)
 
 # The largest error allowed, as a share of a result's largest entry. It has to tell a wrong
 # kernel from rounding, including that of TF32 where the user has turned it on.
-_TOLERANCES = {torch.float32: 5e-3, torch.float16: 1e-2, torch.bfloat16: 4e-2}
+TOLERANCES = {torch.float32: 5e-3, torch.float16: 1e-2, torch.bfloat16: 4e-2}
 
 
 class KernelFallbackWarning(RuntimeWarning):
@@ -55,7 +55,7 @@ class KernelCheck(Generic[Variant]):
 
     def passes(self, device: torch.device, dtype: torch.dtype, variant: Variant) -> bool:
         """Whether to use the kernel. Warns, once, where it should work and does not."""
-        if dtype not in _TOLERANCES or not triton_runs_on(device):
+        if dtype not in TOLERANCES or not triton_runs_on(device):
             return False
         key = (device, dtype, variant)
         if key not in self._verdicts:
@@ -86,5 +86,5 @@ class KernelCheck(Generic[Variant]):
         ):
             results, references = self._trial(device, dtype, variant)
             for result, reference in zip(results, references, strict=True):
-                allowed = _TOLERANCES[dtype] * reference.abs().max().item()
+                allowed = TOLERANCES[dtype] * reference.abs().max().item()
                 torch.testing.assert_close(result.float(), reference.float(), rtol=0, atol=allowed)
