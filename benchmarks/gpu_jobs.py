@@ -71,8 +71,7 @@ def check_kernel(name: str) -> Checks:
             expected = next(iter(case.make_steps(shape, DEVICE, torch.float32, False).values()))()
             steps = prepared[shape] = case.make_steps(shape, DEVICE, torch.bfloat16, ON_GPU)
             errors = {form: largest_difference(step(), expected) for form, step in steps.items()}
-            # The last form is the one that the dispatcher takes, where no peer is installed.
-            form = "triton" if ON_GPU else list(steps)[-1]
+            form = _ours(steps)
             assert errors[form] <= TOLERANCES[torch.bfloat16], f"{form} differs: {errors}"
             return {"differences": errors}
 
@@ -84,13 +83,18 @@ def check_kernel(name: str) -> Checks:
         yield f"{name} {list(shape)}, timed", partial(_time, steps)
 
 
+def _ours(steps: dict[str, Step]) -> str:
+    """The kernels on a GPU, and else the PyTorch path."""
+    return next(x for x in steps if x.startswith("triton")) if ON_GPU else list(steps)[-1]
+
+
 def _time(steps: dict[str, Step]) -> Row:
     for step in steps.values():  # the clocks have fallen during the wait
         step()
     row: Row = {"forms": {x: y._asdict() for x, y in measure(steps, DEVICE, 11).items()}}
-    if "triton" in steps:
+    if ON_GPU:
         with profile(activities=[ProfilerActivity.CUDA]) as profiler:
-            steps["triton"]()
+            steps[_ours(steps)]()
             torch.cuda.synchronize()
         events = sorted(profiler.key_averages(), key=lambda x: -x.device_time_total)
         row["triton_device_ms"] = sum(x.device_time_total for x in events) / 1e3
