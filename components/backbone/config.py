@@ -7,6 +7,7 @@ from transformers import PreTrainedConfig
 
 from retentia.components.backbone.tables import TABLES
 from retentia.components.naming import Chosen
+from retentia.components.versioned import check_format
 
 FORMAT = 1
 
@@ -34,11 +35,7 @@ class RetentiaConfig(PreTrainedConfig):
     residual: dict[str, Any] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
-        if self.format > FORMAT:
-            raise ValueError(
-                f"This model has format {self.format}, and this version of Retentia reads up to "
-                f"format {FORMAT}. Upgrade Retentia."
-            )
+        check_format("This model", self.format, FORMAT)
         super().__post_init__(**kwargs)
 
     @property

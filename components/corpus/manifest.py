@@ -1,8 +1,9 @@
 """What a corpus folder says of itself. It is written last, so a folder that has it is whole."""
 
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
+
+from retentia.components.versioned import read_versioned, write_versioned
 
 MANIFEST = "corpus.json"
 TOKENIZER = "tokenizer"  # the folder
@@ -26,21 +27,14 @@ class Manifest:
 
 
 def write_manifest(manifest: Manifest, folder: Path) -> None:
-    (folder / MANIFEST).write_text(json.dumps({"format": FORMAT} | asdict(manifest), indent=1))
+    write_versioned(folder / MANIFEST, asdict(manifest), FORMAT)
 
 
 def read_manifest(folder: Path) -> Manifest:
+    missing = f"{folder} is no corpus: it has no {MANIFEST}. Give the output of data.corpus."
+    fields = read_versioned(folder / MANIFEST, FORMAT, missing)
     try:
-        fields = json.loads((folder / MANIFEST).read_bytes())
-        if (version := fields.pop("format")) == FORMAT:
-            splits = {name: Split(**split) for name, split in fields.pop("splits").items()}
-            return Manifest(**fields, splits=splits)
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
-        raise ValueError(
-            f"{folder} is no corpus: it has no valid {MANIFEST}. "
-            "Give the output of a `data.corpus` stage."
-        ) from None
-    raise ValueError(
-        f"The corpus in {folder} has format {version}, and this release reads format {FORMAT}. "
-        "Upgrade Retentia, or make the corpus again."
-    )
+        splits = {name: Split(**split) for name, split in fields.pop("splits").items()}
+        return Manifest(**fields, splits=splits)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise ValueError(f"{folder / MANIFEST} is damaged: {error!r}.") from error

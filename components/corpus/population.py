@@ -4,7 +4,6 @@ It memorises the residents, and learns from passing strangers to answer from a b
 The newcomers are in no text, so their facts are left for editors to teach.
 """
 
-import json
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from retentia.components.corpus.biographies import (
     write_biography,
 )
 from retentia.components.data.edits import Edit, Probe
+from retentia.components.versioned import read_versioned, write_versioned
 
 FORMAT = 1
 FILE = "people.json"
@@ -41,15 +41,12 @@ class Population:
         return cls(found[:residents], found[residents:])
 
     def save(self, folder: Path) -> None:
-        (folder / FILE).write_text(json.dumps({"format": FORMAT, **asdict(self)}), encoding="utf-8")
+        write_versioned(folder / FILE, asdict(self), FORMAT)
 
     @classmethod
     def load(cls, folder: Path) -> "Population":
-        if not (folder / FILE).is_file():
-            raise ValueError(f"{folder} holds no people. Point this input at data.biographies.")
-        stored = json.loads((folder / FILE).read_text(encoding="utf-8"))
-        if stored["format"] > FORMAT:
-            raise ValueError(f"{folder / FILE} is newer than this Retentia reads. Upgrade it.")
+        missing = f"{folder} holds no people. Point this input at data.biographies."
+        stored = read_versioned(folder / FILE, FORMAT, missing)
         return cls(*([Person(**x) for x in stored[group]] for group in ("residents", "newcomers")))
 
     def documents(self, size: int, seed: int) -> Iterator[str]:

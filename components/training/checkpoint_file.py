@@ -12,6 +12,8 @@ from lightning.pytorch.plugins.io import CheckpointIO
 from safetensors import safe_open
 from safetensors.torch import save_file
 
+from retentia.components.versioned import check_format
+
 FORMAT = 1
 _SEQUENCES: dict[str, Any] = {"list": list, "tuple": tuple, "set": set}
 _UNNEEDED = ("hyper_parameters", "datamodule_hyper_parameters")  # a stage builds its own module
@@ -36,11 +38,7 @@ class SafetensorsCheckpoints(CheckpointIO):
     ) -> dict[str, Any]:
         with safe_open(path, "pt") as file:
             header = file.metadata()
-            if int(header["format"]) > FORMAT:
-                raise ValueError(
-                    f"The checkpoint {path} has format {header['format']}, and this release "
-                    f"reads up to {FORMAT}. Upgrade Retentia."
-                )
+            check_format(f"The checkpoint {path}", int(header["format"]), FORMAT)
             return _decode(json.loads(header["state"]), file)
 
     def remove_checkpoint(self, path: str | Path) -> None:
