@@ -11,9 +11,11 @@ A tensor for a layer's E experts has a first axis E, or else it goes into every 
 whose names begin with `side.` is a side memory, which is attached and not merged.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -109,7 +111,24 @@ def _added(weight: Tensor, parts: dict[str, Tensor]) -> Tensor:
         total = torch.addmm(total, left, right) if total.ndim == 2 else total + left @ right
     if "dense" in parts:
         total = total + parts["dense"]
-    return total.to(weight.dtype)
+    return _dithered(total, weight) if weight.dtype == torch.bfloat16 else total.to(weight.dtype)
+
+
+def _dithered(total: Tensor, old: Tensor) -> Tensor:
+    """`total` in bfloat16, each entry rounded up or down with the odds that keep its mean.
+
+    Rounding to the nearest would drop every change below half a step, 0.2 to 0.4 % of the weight.
+    The draws are a hash of the place and the `old` weights, so a merge repeats bit for bit.
+    """
+    *outer, columns = total.shape
+    places = partial(torch.arange, dtype=torch.int32, device=total.device)
+    draws = places(math.prod(outer)).view(*outer, 1) * 0x2545F491 + places(columns)
+    draws += old.view(torch.int16).sum(dtype=torch.int32)
+    for factor in (0x7FEB352D, 0x45D9F3B, 0x27D4EB2F):  # int32 wraps around
+        draws ^= draws.mul_(factor) >> 15
+    # bfloat16 is the upper half of float32, so a carry out of the lower half rounds away from 0.
+    bits = draws.bitwise_and_(0xFFFF).add_(total.view(torch.int32)).bitwise_and_(~0xFFFF)
+    return torch.where(total.isfinite(), bits.view(torch.float32), total).bfloat16()
 
 
 def _checked(layout: Layout, delta: Delta) -> _Layers:

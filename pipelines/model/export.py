@@ -42,7 +42,7 @@ def export(
         record: Export this record's model of the single protocol. The first is 1.
         adapter: Write a PEFT LoRA adapter in place of the weights. The edits must be low-rank.
         multiple: Pad the FFN width with zeros to a multiple of this. 1 leaves it as it is.
-        dtype: The weights'. bfloat16 halves the size, and rounds small changes to a matrix away.
+        dtype: The weights'. bfloat16 halves the size, and adds noise to small changes of a matrix.
     """
     from retentia.components.models.export.adapter import write_adapter
     from retentia.components.models.export.card import write_card

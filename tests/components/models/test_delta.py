@@ -35,6 +35,30 @@ def test_a_dense_part_and_a_product_equal_a_hook_that_adds_them(family):
     torch.testing.assert_close(plain_logits(model), expected, **CLOSE)
 
 
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize("merges", [1, 8])
+def test_changes_below_a_step_of_bfloat16_keep_their_effect(family, merges):
+    def weight(model):
+        return find_layout(model).projections(1)["down_proj"].weight.detach().float()
+
+    sizes = {"hidden_size": 256, "intermediate_size": 1024, "num_hidden_layers": 2}
+    model, again = (tiny_layout(family, **sizes).bfloat16() for _ in range(2))
+    before, generator = weight(model), torch.Generator().manual_seed(0)
+    left, right = (torch.randn(x, generator=generator).sign() for x in [(256, 1), (1, 1024)])
+    left[0] = 0
+    delta = {"1.down_proj.left": 1e-4 * left, "1.down_proj.right": right}
+    for _ in range(merges):
+        merge_delta(model, delta)
+        merge_delta(again, delta)
+
+    def share_kept(after):
+        return ((after - before) * (left @ right)).mean().item() / (1e-4 * merges)
+
+    assert share_kept((before + 1e-4 * left @ right).bfloat16()) < 0.3  # rounded to the nearest
+    assert share_kept(weight(model)) == pytest.approx(1, abs=0.03)
+    assert weight(model)[0].equal(before[0]) and weight(model).equal(weight(again))
+
+
 def test_an_uneven_merge_widens_only_the_written_layers_and_can_be_evened():
     even, uneven = tiny_layout("llama"), tiny_layout("llama")
     for layers in ("2:", "1:3"):

@@ -169,14 +169,14 @@ def test_the_width_is_padded_and_the_folder_names_no_place_on_this_machine(elsew
     assert not [x for x in files if x.is_symlink() or bytes(folder.parents[1]) in x.read_bytes()]
 
 
-def test_the_default_keeps_an_edit_that_bfloat16_would_round_away(tmp_path, model):
+def test_an_edit_below_a_step_of_bfloat16_is_exact_by_default_and_kept_in_bfloat16(tmp_path, model):
     model.bfloat16().save_pretrained(original := write_tiny_model(tmp_path / "original"))
     nudge = {"2.down_proj.dense": model.model.layers[2].mlp.down_proj.weight.float() * 1e-3}
     edited = sequence(tmp_path / "edited", original, [nudge])
     exported(edited, tmp_path / "full", multiple=1)
     exported(edited, tmp_path / "half", multiple=1, dtype="bfloat16")
     assert torch.equal(logits(tmp_path / "full"), logits(edited))
-    assert torch.equal(logits(tmp_path / "half"), logits(original))
+    assert not torch.equal(logits(tmp_path / "half"), logits(original))
     assert not torch.equal(logits(edited), logits(original))
 
 
