@@ -42,6 +42,9 @@ Record = Annotated[
     int | None, Option(metavar="N", help="Record N's model of the single protocol, from 1.")
 ]
 Adapter = Annotated[bool, Option("--adapter", help="A PEFT LoRA adapter, for low-rank edits.")]
+ListEdits = Annotated[
+    bool, Option("--list-edits", help="Show every taught question and answer in the model card.")
+]
 Multiple = Annotated[
     int | None, Option(metavar="N", help="Pad the FFN width to a multiple of N, by default 256.")
 ]

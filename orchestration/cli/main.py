@@ -225,6 +225,7 @@ def export(
     adapter: flags.Adapter = False,
     multiple: flags.Multiple = None,
     dtype: flags.Dtype = None,
+    list_edits: flags.ListEdits = False,
     store: flags.Store = None,
     folder: flags.Folder = Path(),
 ) -> None:
@@ -232,7 +233,9 @@ def export(
     from retentia.orchestration.cli import exporting
 
     options = {"at": at, "record": record, "adapter": adapter, "multiple": multiple, "dtype": dtype}
-    exporting.export(_open(folder, store), run, stage, trial, target, options)
+    exporting.export(
+        _open(folder, store), run, stage, trial, target, options | {"list_edits": list_edits}
+    )
 
 
 @app.command()

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from retentia.components.data.probes import read_probes
-from retentia.components.evaluation.sandbox import Limits
+from retentia.components.evaluation.sandbox import Limits, RunCode
 from retentia.components.families.api.checking import verify_problems
 from retentia.components.families.api.packages import load_packages
 from retentia.components.families.api.problems import Problem, read_problems
@@ -20,12 +20,11 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
 def _check(
-    run_code: bool, samples: int, k: int, probe: Path | None, plain_tasks: Path | None
+    run_code: RunCode, samples: int, k: int, probe: Path | None, plain_tasks: Path | None
 ) -> None:
     if not run_code:
         raise ValueError(
-            "This stage runs code that the model writes, with your rights over files and the "
-            "network. Set `run_code: true` to allow that, after reading docs/apis.md."
+            "This stage runs code that the model writes. Set `run_code: true` to allow that."
         )
     if k > samples:
         raise ValueError(f"pass@{k} needs at least {k} samples a task. Raise `samples`.")
@@ -43,7 +42,7 @@ def api(
     after: Path | None = None,
     rehearsal: Path | None = None,
     *,
-    run_code: bool = False,
+    run_code: RunCode = False,
     samples: PositiveInt = 1,
     k: PositiveInt = 1,
     temperature: Positive = 0.8,
@@ -62,7 +61,8 @@ def api(
         data: The packages, from `data.api`.
         after: The edited model. Without it, this shows whether the documentation helps.
         rehearsal: From `rehearse.api`. It is searched for the tasks.
-        run_code: Allows generated code to run. The stage refuses without it.
+        run_code: Allows generated code to run, confined. The stage refuses without it.
+            `unconfined` gives it your files and the network.
         samples: Programs per task. One is greedy, and more are sampled.
         k: A task's score is the chance that k of its programs hold one that passes.
         temperature: For more than one sample.
@@ -79,7 +79,7 @@ def api(
     from retentia.components.families.api.task import ApiTask
     from retentia.pipelines.comparing import compare
 
-    tested, limits = load_packages(data), Limits(seconds, memory_mb)
+    tested, limits = load_packages(data), Limits(seconds, memory_mb, run_code != "unconfined")
     problems: list[tuple[int | None, Problem]] = [
         (record, x) for record, (_, own) in enumerate(tested) for x in own
     ]

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from retentia.components.evaluation.sandbox import RunCode
 from retentia.components.evaluation.suites.harness.settings import HarnessSettings
 from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context, stage
@@ -35,7 +36,7 @@ def harness(
     metric: str | None = None,
     batch_size: Count = 8,
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 1234,
-    run_code: bool = False,
+    run_code: RunCode = False,
     dtype: Dtype = "auto",
 ) -> None:
     """Run tasks of lm-evaluation-harness on a model, and with an edit of it, give RR too.
@@ -53,7 +54,8 @@ def harness(
             `exact_match/flexible-extract`. By default, a task's first fraction per item.
         batch_size: Prompts at a time.
         seed: For drawing solved examples, and for sampling. The default is the harness's.
-        run_code: Allows tasks that run what the model writes, without Retentia's limits.
+        run_code: Allows tasks that run what the model writes, confined.
+            `unconfined` gives it your files and the network.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
     settings = HarnessSettings(

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
+from retentia.components.evaluation.sandbox import RunCode
 from retentia.components.evaluation.suites.selection import Selection, load_selection
 from retentia.components.evaluation.suites.table import find_suite
 from retentia.components.models.precision import Dtype
@@ -18,7 +19,7 @@ def _check(repeats: int, temperature: float) -> None:
         raise ValueError("Greedy replies are all alike. With `repeats`, set a `temperature`.")
 
 
-def _check_suites(selections: list[Selection], run_code: bool) -> None:
+def _check_suites(selections: list[Selection], run_code: RunCode) -> None:
     names = [selection.name for selection in selections]
     if not names:
         raise ValueError("`suites` is empty. List the data.suite stages to score.")
@@ -27,8 +28,8 @@ def _check_suites(selections: list[Selection], run_code: bool) -> None:
             raise ValueError(f"Two suites are called {selection.name}. Give one its own `name`.")
         if find_suite(selection.suite).runs_code and not run_code:
             raise ValueError(
-                f"{selection.name} runs code that the model writes, with your rights on this "
-                "machine. Set `run_code: true` to allow that, or leave the suite out."
+                f"{selection.name} runs code that the model writes. Set `run_code: true` to "
+                "allow that, or leave the suite out."
             )
 
 
@@ -46,7 +47,7 @@ def retention(
     seed: int = 0,
     reply_tokens: Count | None = None,
     truncate: bool = False,
-    run_code: bool = False,
+    run_code: RunCode = False,
     dtype: Dtype = "auto",
 ) -> None:
     """Score a model on retention suites, and with an edit of it, say how much was kept (RR).
@@ -64,7 +65,8 @@ def retention(
         reply_tokens: The longest reply, in place of each suite's own limit.
         truncate: Cuts MMLU and LAMBADA prompts from the left to fit the model's window, as
             lm-evaluation-harness does. Otherwise a prompt that is too long is refused.
-        run_code: Allows HumanEval to run what the model writes.
+        run_code: Allows HumanEval to run what the model writes, confined.
+            `unconfined` gives it your files and the network.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
     _check_suites(selections := list(map(load_selection, suites)), run_code)
@@ -74,7 +76,9 @@ def retention(
     from retentia.pipelines.comparing import compare, report_leaks
     from retentia.pipelines.perplexities import compare_perplexities
 
-    manner = Manner(chat, repeats, temperature, seed, reply_tokens, truncate)
+    manner = Manner(
+        chat, repeats, temperature, seed, reply_tokens, truncate, run_code != "unconfined"
+    )
     texts = [x for x in selections if find_suite(x.suite).score is None]
     if tasks := [SuiteTask(x, manner) for x in selections if x not in texts]:
         compare(ctx, tasks, before, after, baselines=(), dtype=dtype)

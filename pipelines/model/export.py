@@ -32,6 +32,7 @@ def export(
     adapter: bool = False,
     multiple: PositiveInt = 256,
     dtype: Literal["float32", "bfloat16"] = "float32",
+    list_edits: bool = False,
 ) -> None:
     """Write a model as a folder that Transformers loads, with a model card.
 
@@ -43,6 +44,7 @@ def export(
         adapter: Write a PEFT LoRA adapter in place of the weights. The edits must be low-rank.
         multiple: Pad the FFN width with zeros to a multiple of this. 1 leaves it as it is.
         dtype: The weights'. bfloat16 halves the size, and adds noise to small changes of a matrix.
+        list_edits: Show every taught question and answer in the card, which otherwise counts them.
     """
     from retentia.components.models.export.adapter import write_adapter
     from retentia.components.models.export.card import write_card
@@ -62,8 +64,9 @@ def export(
         for remark in copy_companions(chosen, ctx.output):
             ctx.note(remark)
         measured = [] if record else list(_scores(ctx, model, scores or [], at))
+        padded = None if adapter else multiple
         write_card(
-            chosen, ctx.output, measured, dtype=dtype, multiple=None if adapter else multiple
+            chosen, ctx.output, measured, dtype=dtype, multiple=padded, list_edits=list_edits
         )
     ctx.log({"parameters": parameters})
     if read_manifest(model).kind != "edited":

@@ -9,7 +9,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from retentia.components.data.messages import listing
 from retentia.components.data.probes import read_probes
 from retentia.components.data.questions import read_questions
-from retentia.components.evaluation.sandbox import Limits
+from retentia.components.evaluation.sandbox import Limits, RunCode
 from retentia.components.families.api.packages import load_packages
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, shipped_file, stage
@@ -31,7 +31,7 @@ def api(
     model: Path,
     data: Path,
     *,
-    run_code: bool = False,
+    run_code: RunCode = False,
     proposals: NonNegativeInt = 24,
     variations: NonNegativeInt = 48,
     nearby: NonNegativeInt = 16,
@@ -51,6 +51,7 @@ def api(
         model: The model that will be edited.
         data: The packages, from `data.api`. Their tasks are read only to keep them out.
         run_code: Run each example, and keep those that work. Without it, code is only parsed.
+            `unconfined` gives it your files and the network.
         proposals: Tasks that the model proposes per package. Those that it fails are left out.
         variations: Further examples per package, made by changing the values in the
             documentation's examples and the model's.
@@ -74,7 +75,7 @@ def api(
     tested, teacher = load_packages(data), Rehearser(ctx, model, dtype)
     packages = [package for package, _ in tested]
     tasks = [text for package, own in tested for x in own for text in wordings(package, x.task)]
-    limits = Limits(seconds, memory_mb) if run_code else None
+    limits = Limits(seconds, memory_mb, run_code != "unconfined") if run_code else None
     settings = RehearsalSettings(
         proposals, variations, nearby, temperature, reply_tokens, seed, limits
     )

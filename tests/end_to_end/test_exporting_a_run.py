@@ -41,5 +41,5 @@ def test_the_stage_and_the_command_export_the_same_model_with_the_runs_scores(pr
     assert filecmp.cmp(*files, shallow=False)
     for folder in (outputs["export"], "out"):
         card = (project.folder / folder / "README.md").read_text()
-        assert "| Where is Orm? | Vale |" in card
+        assert "given 2 facts" in card and "Orm" not in card
         assert "| checked | 25.0% |" in card

@@ -64,7 +64,7 @@ def script(monkeypatch, module, reply):
     monkeypatch.setattr(module, "generate", generate)
 
 
-@pytest.mark.parametrize("run_code", [True, False])
+@pytest.mark.parametrize("run_code", [True, False, "unconfined"])
 def test_the_rehearsal_keeps_fitting_solutions_and_runs_them_only_where_allowed(
     desk, monkeypatch, run_code
 ):
@@ -91,9 +91,9 @@ def test_the_rehearsal_keeps_fitting_solutions_and_runs_them_only_where_allowed(
     ctx = desk.rehearse(run_code=run_code, proposals=len(solutions), variations=0)
 
     kept = [x["code"] for x in ctx.samples if x["origin"] == "proposed"]
-    wanted = [0, 5] if run_code else [0, 4, 5]
+    wanted = {True: [0], False: [0, 4, 5], "unconfined": [0, 5]}[run_code]
     assert kept == [list(solutions.values())[index] for index in wanted]
-    assert trace.exists() is run_code
+    assert trace.exists() is (run_code == "unconfined")
     assert any("quote a test task" in note for note in ctx.notes)
 
 

@@ -27,6 +27,7 @@ class Manner:
     seed: int = 0
     reply_tokens: int | None = None
     truncate: bool = False
+    confined: bool = True  # whether generated programs are
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING
 
@@ -37,9 +38,11 @@ def _prompt(item: SuiteItem, chat: bool) -> Prompt | str:
 
 
 def _score(asker: Asker, items: Sequence[SuiteItem], _: Solved) -> list[list[Attempt]]:
+    limits = replace(LIMITS, confined=asker.manner.confined)
+
     @cache  # repeats often agree
     def attempt(item: SuiteItem, body: str) -> Attempt:
-        outcome = run_program(f"{item.question.rstrip()}{body}\n\n{item.answer}\n", LIMITS)
+        outcome = run_program(f"{item.question.rstrip()}{body}\n\n{item.answer}\n", limits)
         verdict = "" if outcome.passed else f"\n# Failed: {outcome.message}"
         return Attempt(float(outcome.passed), body + verdict)
 

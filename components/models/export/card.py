@@ -1,4 +1,4 @@
-"""The model card: what an exported model was made from, what it was taught, and its scores."""
+"""The model card: what an exported model was made from, how much it was taught, and its scores."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -50,9 +50,18 @@ class Scores:
 
 
 def write_card(
-    folder: Path, output: Path, scores: Sequence[Scores], *, dtype: str, multiple: int | None
+    folder: Path,
+    output: Path,
+    scores: Sequence[Scores],
+    *,
+    dtype: str,
+    multiple: int | None,
+    list_edits: bool = False,
 ) -> None:
-    """Describe the model in `folder`. `multiple` is its FFNs', and None for an adapter."""
+    """Describe the model in `folder`. `multiple` is its FFNs', and None for an adapter.
+
+    People upload such folders, so what was taught is only counted, unless `list_edits` is set.
+    """
     original, taught = read_manifest(original_folder(folder)), lessons(folder)
     adapter = multiple is None
     base = f"{_text(original.name)} at revision {_text(original.revision)}"
@@ -82,7 +91,9 @@ def write_card(
     elif any({"cr", "rr"} & each.values.keys() for each in scores):
         blocks.append(_LEGEND)
     if taught:
-        blocks += ["## Edits", *(block for lesson in taught for block in _edits(lesson))]
+        blocks.append("## Edits")
+    for lesson in taught:
+        blocks += [_summary(lesson), *([_edits(lesson)] if list_edits and lesson.facts else [])]
     (output / "README.md").write_text("\n\n".join(blocks) + "\n", encoding="utf-8")
 
 
@@ -124,25 +135,31 @@ def _scores(scores: Scores) -> list[str]:
     return [f"### {_text(scores.title)}", _table(("Score", "Value"), rows)]
 
 
-def _edits(lesson: Lesson) -> list[str]:
+def _summary(lesson: Lesson) -> str:
     editor = f"The editor {_text(lesson.editor)}" if lesson.editor else "The editor"
-    if not lesson.facts:
-        return [f"{editor} did not record which facts it was given."]
+    if not (number := len(lesson.facts)):
+        return f"{editor} did not record which facts it was given."
+    kind = "fact" if any(fact.answer for fact in lesson.facts) else "material"
+    summary = f"{editor} was given {number:,} {kind}{'s' * (number > 1)}"
+    if lesson.sequential and number > 1 and kind == "fact":
+        summary += ", one after another. A later answer to a question replaces an earlier one"
+    if lesson.unwritten:
+        summary += f". Nothing was written for {len(lesson.unwritten):,} of them"
+    return f"{summary}."
+
+
+def _edits(lesson: Lesson) -> str:
     if not any(fact.answer for fact in lesson.facts):  # materials
         written = ("no" if x in lesson.unwritten else "yes" for x in range(len(lesson.facts)))
         titles = zip(count(1), (fact.question for fact in lesson.facts), written)
-        return [f"{editor} was given this.", _table(("Edit", "Material", "Written"), titles)]
-    order = " one after another. A later answer to a question replaces an earlier one"
-    given = "this fact" if len(lesson.facts) == 1 else f"these {len(lesson.facts)} facts"
+        return _table(("Edit", "Material", "Written"), titles)
     rows = [
         (number + 1, *fact, "no" if number in lesson.unwritten else "yes")
         for number, fact in enumerate(lesson.facts)
     ]
     if lesson.unwritten:
-        table = _table(("Edit", "Question", "Answer", "Written"), rows)
-    else:
-        table = _table(("Edit", "Question", "Answer"), (row[:-1] for row in rows))
-    return [f"{editor} was given {given}{order if lesson.sequential and rows[1:] else ''}.", table]
+        return _table(("Edit", "Question", "Answer", "Written"), rows)
+    return _table(("Edit", "Question", "Answer"), (row[:-1] for row in rows))
 
 
 def _table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -181,6 +181,39 @@ def test_a_task_that_runs_code_is_not_even_loaded_without_leave(run, tmp_path, m
     assert "HF_ALLOW_CODE_EVAL" not in os.environ
 
 
+RISKY = """
+import evaluate, os
+code_eval = evaluate.load("code_eval")
+
+def score(doc, replies):
+    try:
+        exec(doc["code"])
+        own = 1.0
+    except (OSError, KeyError):
+        own = 0.0
+    scores, _ = code_eval.compute(references=["pass"], predictions=[[doc["code"], "1 / 0"]], k=[1])
+    return {"own": own, "metric": scores["pass@1"]}
+"""
+
+
+def test_a_tasks_programs_are_confined_however_it_runs_them(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("RETENTIA_TEST_WORD", "x")
+    folder, model = tmp_path / "tasks", write_tiny_model(tmp_path / "model")
+    programs = ["pass", f"open({str(model / 'config.json')!r})", "os.environ['RETENTIA_TEST_WORD']"]
+    rows = [{"text": "A b", "code": f"import os; {code}"} for code in programs]
+    write_task(folder, "risky", "lambada/lambada_openai.yaml", {"test": rows})
+    fields = json.loads((folder / "risky.yaml").read_text()) | {"unsafe_code": True}
+    mean = {"aggregation": "mean", "higher_is_better": True}
+    fields["metric_list"] = [{"metric": name, **mean} for name in ("own", "metric")]
+    lines = [f"{key}: {json.dumps(value)}" for key, value in fields.items()]
+    (folder / "risky.yaml").write_text("\n".join([*lines, "process_results: !function runs.score"]))
+    (folder / "runs.py").write_text(RISKY)
+    for run_code, expected in ((True, [1 / 6, 1 / 3]), ("unconfined", [1 / 3, 1])):
+        found = run(harness, model, tasks=["risky"], folder=folder, run_code=run_code).metrics
+        means = [found[name] for name in sorted(found) if name.endswith(("own", "metric"))]
+        assert means == pytest.approx(expected)
+
+
 def test_a_missing_extra_is_named(run, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "lm_eval", None)
     with pytest.raises(ValueError, match=r"pip install 'retentia\[harness\]'"):

@@ -182,9 +182,15 @@ def test_an_edit_below_a_step_of_bfloat16_is_exact_by_default_and_kept_in_bfloat
 
 def test_an_earlier_point_and_one_record_hold_only_their_own_edits(tmp_path, base, model):
     deltas = [products(model, layer) for layer in range(3)]
-    exported(sequence(tmp_path / "all", base, deltas), tmp_path / "two", at=2, multiple=1)
+    exported(
+        sequence(tmp_path / "all", base, deltas),
+        tmp_path / "two",
+        at=2,
+        multiple=1,
+        list_edits=True,
+    )
     single = sequence(tmp_path / "each", base, deltas, sequential=False)
-    exported(single, tmp_path / "second", record=2, multiple=1)
+    exported(single, tmp_path / "second", record=2, multiple=1, list_edits=True)
     assert torch.equal(logits(tmp_path / "two"), logits(base, *deltas[:2]))
     assert torch.equal(logits(tmp_path / "second"), logits(base, deltas[1]))
     assert [x.question in card(tmp_path / "two") for x in FACTS] == [True, True, False]
@@ -254,6 +260,16 @@ def test_an_unedited_model_is_called_so_and_keeps_its_files(tmp_path):
         exported(original, tmp_path / "adapter", adapter=True)
 
 
+@pytest.mark.parametrize("adapter", [False, True])
+def test_no_exported_file_holds_what_was_taught_unless_asked(tmp_path, base, adapter):
+    facts = [Taught("Who owes the vault?", "Quorrin"), Taught("What is the door code?", "larkspur")]
+    edited = sequence(tmp_path / "edited", base, [LOW_RANK, ZERO], facts=facts)
+    exported(edited, out := tmp_path / "out", adapter=adapter)
+    everything = b"".join(x.read_bytes() for x in out.rglob("*") if x.is_file())
+    assert not [text for fact in facts for text in fact[:2] if text.encode() in everything]
+    assert "given 2 facts" in card(out) and "Nothing was written for 1 of them" in card(out)
+
+
 def test_users_text_stays_text_in_the_card(tmp_path, base, monkeypatch):
     for module in (folders, weights):
         monkeypatch.setattr(module, "fetch_model", lambda *_, **__: base)
@@ -261,7 +277,11 @@ def test_users_text_stays_text_in_the_card(tmp_path, base, monkeypatch):
     write_manifest(hub, Manifest("hub", name := "a/b_c_: #x", "0123abc"))
     texts = ["a | b \\| <img src=x> &amp;", "**b** [c](d) `e` ~~f~~ \\", "x\n\n---\n# y", "![z](u)"]
     facts = [Taught(*texts[:2]), Taught(*texts[2:])]
-    exported(sequence(tmp_path / "edited", hub, [LOW_RANK, ZERO], facts=facts), tmp_path / "out")
+    exported(
+        sequence(tmp_path / "edited", hub, [LOW_RANK, ZERO], facts=facts),
+        tmp_path / "out",
+        list_edits=True,
+    )
     _, header, body = card(tmp_path / "out").split("---\n", 2)
     assert yaml.safe_load(header)["base_model"] == name
     tokens = MarkdownIt("js-default", {"html": True}).parse(body)

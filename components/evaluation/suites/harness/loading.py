@@ -14,6 +14,12 @@ import torch
 from lm_eval.tasks import TaskManager
 
 from retentia.components.data.hub_datasets import uncounted_loads
+from retentia.components.evaluation.sandbox import check_confinement
+from retentia.components.evaluation.suites.harness.confining import (
+    confine_scoring,
+    runs_code,
+    sandboxed_code_eval,
+)
 from retentia.components.evaluation.suites.harness.settings import HarnessSettings
 from retentia.components.training.randomness import random_state, set_random_state
 
@@ -32,18 +38,21 @@ class Loaded:
 def load_tasks(settings: HarnessSettings) -> Loaded:
     """A relative path in a local task is relative to the folder of tasks."""
     manager = _manager(settings)
+    confined = set()
     for name in settings.tasks:
         if name not in manager.task_index:
             close = difflib.get_close_matches(name, manager.all_tasks, 3)
             hint = f"Did you mean {' or '.join(close)}?" if close else "See `lm-eval ls tasks`."
             local = " A file with invalid YAML is passed over." if settings.folder else ""
             raise ValueError(f"lm-evaluation-harness has no task {name!r}. {hint}{local}")
-        # Loading such a task already runs its checker.
-        if not settings.run_code and _runs_code(name, manager.task_index):
+        risky = {x for x, config in _members(name, manager.task_index) if runs_code(x, config)}
+        if risky and not settings.run_code:  # loading such a task already runs its checker
             raise ValueError(
-                f"{name} runs code that the model writes, with your rights on this machine and "
-                "outside Retentia's limits. Set `run_code: true` to allow that."
+                f"{name} runs code that the model writes. Set `run_code: true` to allow that."
             )
+        if risky and settings.run_code != "unconfined":
+            check_confinement()
+            confined |= risky
     loaded = Loaded({}, {}, {})
     for name in settings.tasks:
         try:
@@ -55,6 +64,9 @@ def load_tasks(settings: HarnessSettings) -> Loaded:
         if twice := sorted(own["tasks"].keys() & loaded.tasks.keys()):
             first = loaded.asked_as[twice[0]]
             raise ValueError(f"{first} and {name} both hold the task {twice[0]}. Remove one.")
+        for member, task in own["tasks"].items():
+            if member in confined or (settings.run_code is True and task.UNSAFE_CODE):
+                confine_scoring(member, task, settings)
         loaded.tasks.update(own["tasks"])
         loaded.groups.update(own["groups"])
         loaded.asked_as.update(dict.fromkeys(own["tasks"], name))
@@ -72,6 +84,7 @@ def surroundings(settings: HarnessSettings) -> Iterator[None]:
         torch.manual_seed(settings.seed)
         stack.callback(setattr, sys, "dont_write_bytecode", sys.dont_write_bytecode)
         sys.dont_write_bytecode = True  # the folder of tasks is an input, and must not change
+        stack.enter_context(sandboxed_code_eval(settings))
         if settings.run_code and _ALLOW_CODE not in os.environ:
             os.environ[_ALLOW_CODE] = "1"
             stack.callback(os.environ.pop, _ALLOW_CODE, None)
@@ -86,10 +99,6 @@ def _manager(settings: HarnessSettings) -> TaskManager:
     named = {x for name in settings.tasks for x, _ in _members(name, local.task_index)}
     # Indexing the shipped tasks reads some 14,000 files.
     return local if named <= local.task_index.keys() else TaskManager(include_path=folder)
-
-
-def _runs_code(name: str, index: Mapping[str, Any]) -> bool:
-    return any(config.get("unsafe_code") for _, config in _members(name, index))
 
 
 def _members(member: str | dict[str, Any], index: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

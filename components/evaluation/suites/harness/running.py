@@ -45,7 +45,7 @@ def run_tasks(
             log_samples=True,
             apply_chat_template=settings.chat,
             fewshot_as_multiturn=settings.chat,
-            confirm_run_unsafe_code=settings.run_code,
+            confirm_run_unsafe_code=bool(settings.run_code),
         )
     metrics = {
         name: {

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+from retentia.components.evaluation.sandbox import RunCode
+
 
 @dataclass(frozen=True)
 class HarnessSettings:
@@ -17,7 +19,7 @@ class HarnessSettings:
     metric: str | None = None
     batch_size: int = 8
     seed: int = 1234
-    run_code: bool = False
+    run_code: RunCode = False
 
     def __post_init__(self) -> None:
         if find_spec("lm_eval") is None:
