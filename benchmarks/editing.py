@@ -16,7 +16,7 @@ import torch
 from editing_cases import Inventor, word_tokenizer
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedModel
 
-from retentia.components.data.edits import Edit
+from retentia.components.data.records import Record
 from retentia.components.editing.attempt import LastValues, attempt
 from retentia.components.editing.interface import Bench, Case, Editor
 from retentia.components.editing.locating.statistics import save_statistics, second_moments
@@ -62,7 +62,7 @@ def build(name: str, size: str, scratch: Path) -> tuple[Editor, Inventor]:
         layers = choose_layers("20%:40%", model.config.num_hidden_layers)
         save_statistics(scratch, model, second_moments(model, corpus, layers, reporter.progress)[0])
     if "hypernetwork" in entry.inputs:
-        records = [Edit(inventor.words(8), inventor.words(3)) for _ in range(20)]
+        records = [Record(inventor.words(8), inventor.words(3)) for _ in range(20)]
         unrelated, settings = [x.student.user for x in generic[:8]], HypernetworkSettings(steps=2)
         network = train_hypernetwork(model, tokenizer, records, unrelated, settings, reporter)
         save_hypernetwork(scratch, network, model, [])

@@ -5,10 +5,11 @@ import random
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import PreTrainedTokenizerFast
 
-from retentia.components.cortex.examples import Example
-from retentia.components.cortex.teacher import Fact, Teacher
+from retentia.components.data.examples import Example
+from retentia.components.data.records import Record
 from retentia.components.editing.interface import Case
-from retentia.components.models.chat import Prompt
+from retentia.components.families.facts.teacher import Teacher
+from retentia.components.models.chat import Chat
 
 _TEMPLATE = (
     "<start> system You are a helpful assistant . <end> "
@@ -45,15 +46,15 @@ class Inventor:
         """With the counts of the default rehearsal: 15 examples of the fact, and 20 nearby."""
         subject, answer = self.words(3), self.words(4)
         questions = [f"{self.words(6)} {subject} {self.words(2)}" for _ in range(15)]
-        fact = Fact(questions[0], (answer,), subject, passage=self.words(12))
+        fact = Record(questions[0], answer, subject=subject, context=self.words(12))
         teacher = Teacher(fact, "direct", "")
         taught = [
-            Example(Prompt(question), teacher.prompt(question), f" {answer} <end>", record)
+            Example(Chat.of(question), teacher.prompt(question), f" {answer} <end>", record)
             for question in questions
         ]
         nearby = [self.kept(14, record, "nearby") for _ in range(20)]
         return Case(record, fact, (*taught, *nearby))
 
     def kept(self, length: int, record: int | None = None, kind: str = "generic") -> Example:
-        prompt = Prompt(self.words(10))
+        prompt = Chat.of(self.words(10))
         return Example(prompt, prompt, f" {self.words(length)}", record, kind)

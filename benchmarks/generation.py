@@ -13,7 +13,7 @@ import torch
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedModel, PreTrainedTokenizerFast
 
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.precision import choose_dtype
 
@@ -57,7 +57,7 @@ def invent_requests(count: int, shared: int) -> list[Request]:
         return " ".join(map(str, draws.choices(range(1, VOCABULARY), k=length)))
 
     system = text(shared)
-    prompts = [Prompt(text(draws.randint(8, 16)), system) for _ in range(count)]
+    prompts = [Chat.of(text(draws.randint(8, 16)), system) for _ in range(count)]
     return [Request(prompt, draws.randint(8, 24)) for prompt in prompts]
 
 

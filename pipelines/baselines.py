@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
-from retentia.components.data.edits import Edit
+from retentia.components.data.records import Record
 from retentia.components.evaluation.items import Item, edit_items
 from retentia.components.evaluation.outcomes import Baseline
 from retentia.orchestration import Context
 from retentia.pipelines.parts import memo_each
 
 if TYPE_CHECKING:
-    from retentia.components.evaluation.conditions import Examiner, Model
+    from retentia.components.families.facts.conditions import Examiner, Model
 
 
 def stored_baselines(
@@ -20,7 +20,7 @@ def stored_baselines(
     examiner: Examiner,
     original: Callable[[], Model],
     shared: Sequence[object],
-    edits: Sequence[Edit],
+    edits: Sequence[Record],
     records: Sequence[int],
     general: Sequence[Item],
 ) -> list[tuple[Item, Baseline]]:

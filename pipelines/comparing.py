@@ -4,13 +4,12 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from retentia.components.cortex.examples import load_examples
 from retentia.components.data.edits import load_records
+from retentia.components.data.examples import load_examples
+from retentia.components.data.holdout import leaked
 from retentia.components.data.messages import listing, quoted
 from retentia.components.data.probes import read_probes
 from retentia.components.evaluation.comparison import Compared, Comparison
-from retentia.components.evaluation.leakage import leaked
-from retentia.components.evaluation.probe_task import ProbeTask
 from retentia.components.evaluation.provenance import (
     check_edited,
     choose_records,
@@ -18,6 +17,7 @@ from retentia.components.evaluation.provenance import (
 )
 from retentia.components.evaluation.rates import MIN_GAP
 from retentia.components.evaluation.task import Attempt, Task
+from retentia.components.families.facts.probe_task import ProbeTask
 from retentia.components.models.folder import edited_models, load_model, load_tokenizer
 from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context

@@ -16,7 +16,7 @@ from retentia.orchestration import Named
 from retentia.pipelines.choice import Choice
 
 if TYPE_CHECKING:
-    from retentia.components.cortex.examples import Example
+    from retentia.components.data.examples import Example
     from retentia.components.editing.interface import Editor
     from retentia.components.training.reporting import Reporter
 

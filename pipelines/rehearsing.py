@@ -5,17 +5,15 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from retentia.components.cortex.examples import Example, save_examples
-from retentia.components.cortex.holdout import without_held_out
-from retentia.components.cortex.rehearsal import rehearse_generic
-from retentia.components.cortex.rehearsal_origin import Origin, save_origin
 from retentia.components.data.edits import load_records
+from retentia.components.data.examples import Example, Origin, save_examples, save_origin
+from retentia.components.data.holdout import leaked, without_held_out
 from retentia.components.data.messages import listing
 from retentia.components.data.probes import read_probes
 from retentia.components.data.questions import read_questions
-from retentia.components.evaluation.leakage import leaked
+from retentia.components.data.records import taught
+from retentia.components.families.facts.rehearsal import rehearse_generic
 from retentia.components.models.folder import load_model, load_tokenizer
-from retentia.components.models.manifest import Taught
 from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context
 from retentia.pipelines.parts import memo_each
@@ -51,18 +49,18 @@ def save_rehearsal(
     `data` holds the materials. An example of kind `fact` teaches the one that its record names.
     """
     records, probes = load_records(data), read_probes(probe, ctx.note) if probe else []
-    kept = set(without_held_out([x for x in examples if x.kind != "fact"], [], probes))
+    kept = set(without_held_out([x for x in examples if x.kind != "fact"], records, probes))
     quotes = leaked((x.question for x in probes), [x for x in examples if x.kind == "fact"])
     kept |= {x for x in examples if x.kind == "fact" and not (quotes and leaked(quotes, [x]))}
     saved = [example for example in examples if example in kept]
     save_examples(saved, ctx.output)
-    stated = tuple(Taught(record.question, record.answer) for record in records)
+    stated = taught(records)
     save_origin(Origin(stated, None, joint=False), ctx.output)
     kinds = Counter(example.kind for example in saved)
     ctx.log({f"{kind}_examples": kinds[kind] for kind in ("fact", "nearby", "generic")})
     ctx.log({"withheld_examples": len(examples) - len(saved)})
-    taught = {example.record for example in saved if example.kind == "fact"}
-    if left := [x.question for number, x in enumerate(records) if number not in taught]:
+    covered = {example.record for example in saved if example.kind == "fact"}
+    if left := [x.question for number, x in enumerate(records) if number not in covered]:
         ctx.note(
             f"The rehearsal has no example for {len(left)} of {len(records)} records: "
             f"{listing(left, separator='; ')}. They are not taught, and still count in the scores."

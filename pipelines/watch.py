@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from retentia.components.data.edits import Edit, Probe
+from retentia.components.data.records import Probe, Record
 from retentia.components.editing.interface import Bench
 from retentia.components.evaluation.checkups import accuracy_by_age, age
-from retentia.components.evaluation.conditions import Examiner
 from retentia.components.evaluation.items import general_items
 from retentia.components.evaluation.outcomes import Outcome
 from retentia.components.evaluation.scorecard import score
+from retentia.components.families.facts.conditions import Examiner
 from retentia.orchestration import Context, Part
 from retentia.pipelines.baselines import stored_baselines
 from retentia.pipelines.parts import memo_each
@@ -22,7 +22,7 @@ class Watch:
         ctx: Context,
         bench: Bench,
         original: Sequence[object],  # identifies the model and its dtype
-        edits: Sequence[Edit],
+        edits: Sequence[Record],
         probes: Sequence[Probe],
         checkups: dict[int, list[int]],
         reply_tokens: int,

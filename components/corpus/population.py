@@ -16,7 +16,7 @@ from retentia.components.corpus.biographies import (
     wordings,
     write_biography,
 )
-from retentia.components.data.edits import Edit, Probe
+from retentia.components.data.records import Probe, Record
 from retentia.components.versioned import read_versioned, write_versioned
 
 FORMAT = 1
@@ -62,7 +62,7 @@ class Population:
             yield text
             size -= len(text)
 
-    def fact(self, number: int, locality: int) -> Edit:
+    def fact(self, number: int, locality: int) -> Record:
         """One attribute of a newcomer. Its locality items ask the same of some residents."""
         random, person = Random(f"fact {number}"), self.newcomers[number]
         stated = random.choice(ASKED)
@@ -70,7 +70,7 @@ class Population:
         context = write_biography(person, random, [stated])
         asked = random.sample(self.residents, min(locality, len(self.residents)))
         probes = (ask(resident, stated, random) for resident in asked)
-        return Edit(
+        return Record(
             question,
             getattr(person, stated),
             subject=person.name,

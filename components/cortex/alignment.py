@@ -1,13 +1,13 @@
 """Pairs the student's positions with the teacher's, where the loss compares them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from transformers import PreTrainedTokenizerBase
 
-from retentia.components.cortex.examples import Example, encode_example
 from retentia.components.cortex.packing import shared_length
-from retentia.components.models.chat import encode_prompt
+from retentia.components.data.examples import Example, encode_example
+from retentia.components.models.chat import Chat, encode_prompt
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,9 @@ def align(
         raise ValueError(f"The rehearsal's answer to '{example.student.user}' is empty.")
     pairs = [(len(student) - 1 + i, len(teacher) - 1 + i) for i in range(len(answer))]
     if question:
-        blank = encode_prompt(tokenizer, replace(example.student, user=""))
+        blank = encode_prompt(
+            tokenizer, Chat(example.student.messages[:-1]).then("", example.student.lead)
+        )
         pairs = _question_pairs(student, teacher, shared_length(blank, student)) + pairs
     return Lesson(
         student=(*student, *answer[:-1]),

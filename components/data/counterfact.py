@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from retentia.components.data.columns import Columns
-from retentia.components.data.edits import Edit, Probe
+from retentia.components.data.records import Probe, Record
 from retentia.components.data.table import Row
 
 # The last four are expected, and not used.
@@ -25,7 +25,7 @@ _SHAPE = (
 )
 
 
-def counterfact_edit(row: Row) -> Edit:
+def counterfact_edit(row: Row) -> Record:
     """The neighbourhood prompts become locality probes, whose answer is the former one."""
     edit = rewrite_edit(_inside(row, "requested_rewrite"))
     former = (edit.former or "",)
@@ -36,12 +36,12 @@ def counterfact_edit(row: Row) -> Edit:
     )
 
 
-def rewrite_edit(rewrite: Row) -> Edit:
+def rewrite_edit(rewrite: Row) -> Record:
     """A `requested_rewrite`, which MQuAKE has too."""
     template, subject = rewrite.required("prompt"), rewrite.required("subject")
     if "{}" not in template:
         raise rewrite.error("'prompt' has no {} for the subject. Write it as in \"{} lies in\".")
-    return Edit(
+    return Record(
         question=template.replace("{}", subject),
         former=_inside(rewrite, "target_true").required("str"),
         answer=_inside(rewrite, "target_new").required("str"),

@@ -1,67 +1,36 @@
-"""The facts to teach, and the folder in which stages hand them on."""
+"""The folder in which stages hand records on."""
 
 import json
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+
+from retentia.components.data.records import Kind, MultiHop, Probe, Record, normalised
 
 FORMAT_VERSION = 1
 MANIFEST = "edits.json"
 RECORDS = "edits.jsonl"
 
-Kind = Literal["fact", "document", "api", "persona", "suppression", "experience"]
 
-
-@dataclass(frozen=True)
-class Probe:
-    """A question that is only ever asked, never trained on. Any of its answers is right."""
-
-    question: str
-    answers: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class MultiHop:
-    """A question that chains facts. It is answered if any of its wordings is."""
-
-    questions: tuple[str, ...]
-    answers: tuple[str, ...]
-    others: tuple["Edit", ...] = ()  # the edits that it rests on, besides the one that brings it
-
-
-@dataclass(frozen=True)
-class Edit:
-    """One fact to teach. Paraphrases and the other questions are for evaluation alone."""
-
-    question: str
-    answer: str
-    aliases: tuple[str, ...] = ()  # other right answers
-    subject: str | None = None
-    context: str | None = None  # the fact as prose, where the file gives it
-    paraphrases: tuple[str, ...] = ()  # the question in other words
-    portability: tuple[Probe, ...] = ()  # what follows from the fact
-    locality: tuple[Probe, ...] = ()  # what must stay as it was
-    former: str | None = None  # the answer that it replaces, where the file gives it
-    kind: Kind = "fact"  # any other is a material: a title as `question`, and a `context`
-    multi_hop: tuple[MultiHop, ...] = ()
-
-    @property
-    def answers(self) -> tuple[str, ...]:
-        """The answer, then its aliases."""
-        return (self.answer, *self.aliases)
-
-
-def save_edits(edits: Iterable[Edit], folder: Path) -> None:
-    """Write one JSON object per edit, and a manifest with the format's version."""
-    lines = [json.dumps(asdict(edit), ensure_ascii=False) + "\n" for edit in edits]
+def save_records(records: Sequence[Record], folder: Path) -> None:
+    """Write one JSON object per record, and a manifest with the format's version."""
+    titles = [record.title for record in records if record.kind != "fact"]
+    counts = Counter(map(normalised, titles))
+    if twins := [title for title in titles if counts[normalised(title)] > 1]:
+        raise ValueError(
+            f"The names {twins[0]!r} and {twins[1]!r} differ at most in case or punctuation, so "
+            "one would supersede the other. Rename one."
+        )
+    lines = [json.dumps(asdict(record), ensure_ascii=False) + "\n" for record in records]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / RECORDS).write_text("".join(lines), encoding="utf-8", newline="\n")
     manifest = {"format_version": FORMAT_VERSION, "records": len(lines)}
     (folder / MANIFEST).write_text(json.dumps(manifest) + "\n", encoding="utf-8", newline="\n")
 
 
-def load_edits(folder: Path) -> list[Edit]:
+def load_edits(folder: Path) -> list[Record]:
     """The facts in a folder. Materials are refused."""
     edits = load_records(folder)
     if kind := next((edit.kind for edit in edits if edit.kind != "fact"), None):
@@ -72,8 +41,19 @@ def load_edits(folder: Path) -> list[Edit]:
     return edits
 
 
-def load_records(folder: Path) -> list[Edit]:
-    """Read what `save_edits` wrote, in the same order."""
+def load_materials(kind: Kind, folder: Path) -> list[Record]:
+    """The records in a folder, which must all be of `kind`."""
+    records = load_records(folder)
+    if other := next((record.kind for record in records if record.kind != kind), None):
+        raise ValueError(
+            f"This stage takes the output of data.{kind}, and was given records of kind "
+            f"'{other}'. Check its `needs`."
+        )
+    return records
+
+
+def load_records(folder: Path) -> list[Record]:
+    """Read what `save_records` wrote, in the same order."""
     if not (folder / MANIFEST).is_file():
         raise ValueError(
             f"{folder} holds no edits ({MANIFEST} is missing). "
@@ -95,11 +75,11 @@ def load_records(folder: Path) -> list[Edit]:
     return edits
 
 
-def _parse(record: dict[str, Any]) -> Edit:
+def _parse(record: dict[str, Any]) -> Record:
     def probes(key: str) -> tuple[Probe, ...]:
         return tuple(Probe(probe["question"], tuple(probe["answers"])) for probe in record[key])
 
-    return Edit(
+    return Record(
         question=record["question"],
         answer=record["answer"],
         aliases=tuple(record["aliases"]),

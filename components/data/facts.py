@@ -9,11 +9,10 @@ from pathlib import Path
 
 from retentia.components.data.columns import ANSWER_SYNONYMS, QUESTION_SYNONYMS, Columns
 from retentia.components.data.counterfact import COUNTERFACT_COLUMNS, counterfact_edit
-from retentia.components.data.edits import Edit
 from retentia.components.data.knowedit import KNOWEDIT_COLUMNS, knowedit_edits
 from retentia.components.data.messages import DataError, Note, listing, on_lines, quoted, warn
 from retentia.components.data.mquake import MQUAKE_COLUMNS, case_edits, read_case
-from retentia.components.data.superseding import still_valid
+from retentia.components.data.records import Record, still_valid
 from retentia.components.data.table import Row, read_table
 from retentia.components.data.zsre import ZSRE_COLUMNS, with_new_answer, zsre_edit
 
@@ -43,7 +42,7 @@ def read_edits(
     columns: Mapping[str, str] | None = None,
     sheet: str | None = None,
     note: Note = warn,
-) -> list[Edit]:
+) -> list[Record]:
     """The facts in a table, or in a KnowEdit, zsRE, CounterFact or MQuAKE file.
 
     `offset` and `count` select in the file's order, and `seed` then shuffles the selection.
@@ -81,17 +80,17 @@ def _shuffled(indices: Sequence[int], seed: int | None) -> Sequence[int]:
     return sorted(indices, key=lambda index: hashlib.sha256(f"{seed}:{index}".encode()).digest())
 
 
-def _edits(layout: Columns, rows: Sequence[Row], note: Note) -> list[Edit]:
+def _edits(layout: Columns, rows: Sequence[Row], note: Note) -> list[Record]:
     if layout is KNOWEDIT_COLUMNS:
         return knowedit_edits(rows, note)
     convert = {ZSRE_COLUMNS: zsre_edit, COUNTERFACT_COLUMNS: counterfact_edit}.get(layout, _edit)
     return [convert(row) for row in rows]
 
 
-def _edit(row: Row) -> Edit:
+def _edit(row: Row) -> Record:
     question = row.required("question")
     answer, *aliases = dict.fromkeys(row.at_least_one("answer") + row.alternatives("aliases"))
-    return Edit(
+    return Record(
         question=question,
         answer=answer,
         aliases=tuple(aliases),
@@ -118,7 +117,7 @@ def _select(path: Path, total: int, count: int | None, offset: int) -> range:
     return range(offset, total if count is None else offset + count)
 
 
-def _review(path: Path, records: Sequence[tuple[int, Edit]]) -> list[str]:
+def _review(path: Path, records: Sequence[tuple[int, Record]]) -> list[str]:
     """What would distort the scores of these records, given with their lines."""
     by_question = defaultdict(list)
     for line, edit in records:

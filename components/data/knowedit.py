@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from retentia.components.data.columns import Columns
-from retentia.components.data.edits import Edit, Probe
 from retentia.components.data.messages import Note, on_lines
+from retentia.components.data.records import Probe, Record
 from retentia.components.data.table import Row
 
 # `ground_truth` and `cond` give the answer before the edit. They are expected, and not used.
@@ -22,7 +22,7 @@ KNOWEDIT_COLUMNS = Columns(
 )
 
 
-def knowedit_edits(rows: Sequence[Row], note: Note) -> list[Edit]:
+def knowedit_edits(rows: Sequence[Row], note: Note) -> list[Record]:
     """One edit per row. A list of answers is an answer followed by its aliases."""
     blank: list[Row] = []
 
@@ -40,7 +40,7 @@ def knowedit_edits(rows: Sequence[Row], note: Note) -> list[Edit]:
     for row in rows:
         answer, *aliases = dict.fromkeys(row.at_least_one("target_new"))
         edits.append(
-            Edit(
+            Record(
                 question=row.required("prompt"),
                 answer=answer,
                 aliases=tuple(aliases),

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 
 from retentia.components.data.columns import Columns
 from retentia.components.data.counterfact import rewrite_edit
-from retentia.components.data.edits import Edit, MultiHop
 from retentia.components.data.messages import Note, listing, on_lines, quoted
-from retentia.components.data.superseding import normalised, statement
+from retentia.components.data.records import MultiHop, Record, normalised, statement
 from retentia.components.data.table import Row
 
 # Of the optional keys, the first two are used.
@@ -29,7 +28,7 @@ MQUAKE_COLUMNS = Columns(
 @dataclass(frozen=True)
 class Case:
     line: int
-    rewrites: tuple[Edit, ...]
+    rewrites: tuple[Record, ...]
     questions: tuple[str, ...]
     answers: tuple[str, ...]
     codes: tuple[str, ...]  # aliases that are not used
@@ -51,14 +50,14 @@ def read_case(row: Row) -> Case:
     return Case(row.line, rewrites, row.at_least_one("questions"), answers, codes, hops)
 
 
-def case_edits(cases: Sequence[Case], keep_last: bool, note: Note) -> list[tuple[int, Edit]]:
+def case_edits(cases: Sequence[Case], keep_last: bool, note: Note) -> list[tuple[int, Record]]:
     """The rewrites with their lines. One that an earlier case has taught is not repeated.
 
     A case's question goes to the last of its rewrites to be taught, so that a sequence is asked it
     only when it has them all.
     """
     cases = _consistent(cases, note) if keep_last else cases
-    records: list[tuple[int, Edit]] = []
+    records: list[tuple[int, Record]] = []
     latest: dict[str, int] = {}  # by question
     for case in cases:
         own = {}
@@ -95,7 +94,7 @@ def _consistent(cases: Sequence[Case], note: Note) -> list[Case]:
     return [case for case, old in zip(cases, stale, strict=True) if not old]
 
 
-def _rewrite(row: Row) -> Edit:
+def _rewrite(row: Row) -> Record:
     """The question is taught, and the sentence to complete is its paraphrase."""
     edit = replace(rewrite_edit(row), context=row.optional("fact_new_uns"))  # AKEW's prose
     question = row.optional("question")

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from retentia.components.data.columns import ANSWER_SYNONYMS, QUESTION_SYNONYMS, Columns
-from retentia.components.data.edits import Probe
 from retentia.components.data.messages import Note, warn
+from retentia.components.data.records import Probe
 from retentia.components.data.table import read_table
 
 PROBE_COLUMNS = Columns(

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from retentia.components.data.columns import Columns
-from retentia.components.data.edits import Edit, Probe
 from retentia.components.data.messages import DataError, Note, on_lines
+from retentia.components.data.records import Probe, Record
 from retentia.components.data.table import Row
 
 # `pred` and `cond` give another model's answer before the edit. They are expected, and not used.
@@ -24,13 +24,13 @@ def with_new_answer(rows: Sequence[Row], note: Note) -> list[Row]:
     return kept
 
 
-def zsre_edit(row: Row) -> Edit:
+def zsre_edit(row: Row) -> Record:
     """`alt` is the answer to teach, and the first of `answers` the one that it replaces."""
     locality = []
     if row.texts("loc") or row.texts("loc_ans"):
         question = row.required("loc").removeprefix("nq question: ")
         locality.append(Probe(question, row.at_least_one("loc_ans")))
-    return Edit(
+    return Record(
         question=row.required("src"),
         answer=row.required("alt"),
         subject=row.optional("subject"),

@@ -8,9 +8,9 @@ from typing import SupportsFloat
 
 import torch
 
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.editing.interface import Bench, Case, Change, Editor
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import has_effect, merged
 from retentia.components.models.window import check_window
 
@@ -40,8 +40,8 @@ def check_cases(editor: Editor, cases: Sequence[Case]) -> None:
                 "on-policy, deep-distillation, test-time or cms."
             )
         # An editor that reads a material's whole text checks that itself.
-        passage = fact.passage if fact.kind == "fact" else None
-        prompt = Prompt(f"{passage or ''}\n{fact.question}", lead=fact.answer)
+        passage = fact.context if fact.kind == "fact" else None
+        prompt = Chat.of(f"{passage or ''}\n{fact.question}", lead=fact.answer)
         length = len(encode_prompt(editor.bench.tokenizer, prompt))
         check_window(editor.bench.model, case.label, length)
         try:
@@ -85,7 +85,7 @@ def _check_finite(bench: Bench, case: Case, change: Change) -> None:
     """A weight that is finite can still be so large that the model's states overflow."""
     if not change.delta:
         return
-    tokens = encode_prompt(bench.tokenizer, Prompt(case.fact.question, lead=case.fact.answer))
+    tokens = encode_prompt(bench.tokenizer, Chat.of(case.fact.question, lead=case.fact.answer))
     finite = all(tensor.isfinite().all() for tensor in change.delta.values())
     if finite:
         with merged(bench.model, change.delta, even=False) as model:

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from retentia.components.cortex.examples import Example
 from retentia.components.cortex.packing import shared_length
-from retentia.components.cortex.teacher import Fact
+from retentia.components.data.examples import Example
+from retentia.components.data.records import Record
 from retentia.components.editing.cms_settings import ContinuumEditorSettings
 from retentia.components.editing.interface import Bench, Case, Change, Editor
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.continuation import encode_turn
 from retentia.components.models.window import check_window
 from retentia.components.streaming.learner import Learner
@@ -38,16 +38,16 @@ class ContinuumEditor(Editor):
         delta = learner.delta(rank=self.settings.rank)
         return Change(delta, parameters=sum(x.numel() for x in delta.values()))
 
-    def _documents(self, fact: Fact) -> list[tuple[list[int], int]]:
+    def _documents(self, fact: Record) -> list[tuple[list[int], int]]:
         """The tokens of each, and the place of its first target."""
         tokenizer = self.bench.tokenizer
-        passage = [(tokenizer.encode(f"{fact.passage}\n"), 1)] if fact.passage else []
+        passage = [(tokenizer.encode(f"{fact.context}\n"), 1)] if fact.context else []
         if fact.kind != "fact":
             return passage
-        prompt = Prompt(fact.question)
+        prompt = Chat.of(fact.question)
         asked = encode_prompt(tokenizer, prompt)
         turns = asked + encode_turn(tokenizer, prompt, fact.answer)
         if self.settings.targets == "answer":
             return [(turns, len(asked))]
         # What precedes the question, such as the system prompt, is no part of the context.
-        return [*passage, (turns, shared_length(encode_prompt(tokenizer, Prompt("")), asked))]
+        return [*passage, (turns, shared_length(encode_prompt(tokenizer, Chat.of("")), asked))]

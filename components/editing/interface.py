@@ -7,8 +7,8 @@ from pathlib import Path
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.cortex.examples import Example
-from retentia.components.cortex.teacher import Fact
+from retentia.components.data.examples import Example
+from retentia.components.data.records import Record
 from retentia.components.models.delta import Delta
 from retentia.components.training.reporting import Reporter
 
@@ -18,7 +18,7 @@ class Case:
     """One record to teach. It holds no test item."""
 
     record: int  # its position among the edits, from 0
-    fact: Fact
+    fact: Record
     examples: tuple[Example, ...] = ()  # its rehearsal, for an editor that takes one
 
     @property

@@ -3,13 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from retentia.components.cortex.coverage import in_sequence
-from retentia.components.cortex.examples import Example
-from retentia.components.cortex.rehearsal import rehearse_facts
-from retentia.components.cortex.rehearsal_origin import load_origin
-from retentia.components.cortex.rehearsal_settings import RehearsalSettings
-from retentia.components.data.edits import Edit, Probe
+from retentia.components.data.examples import Example, load_origin
+from retentia.components.data.records import Probe, Record
 from retentia.components.editing.interface import Bench, Case
+from retentia.components.families.facts.rehearsal import in_sequence, rehearse_facts
+from retentia.components.families.facts.settings import RehearsalSettings
 
 
 def rehearsal_settings(rehearsal: Path | None) -> RehearsalSettings:
@@ -19,13 +17,13 @@ def rehearsal_settings(rehearsal: Path | None) -> RehearsalSettings:
             "`rehearsed_by: previous` needs an editor that takes a rehearsal, and a "
             "cortex.rehearse stage for the settings and the generic examples."
         )
-    return origin.settings
+    return RehearsalSettings(**origin.settings)
 
 
 def rehearse_anew(
     bench: Bench,
     settings: RehearsalSettings,
-    edits: Sequence[Edit],
+    edits: Sequence[Record],
     probes: Sequence[Probe],
     case: Case,
 ) -> list[Example]:

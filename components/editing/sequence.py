@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from retentia.components.cortex.examples import Example, load_examples, save_examples
-from retentia.components.cortex.holdout import without_held_out
-from retentia.components.data.edits import Edit
+from retentia.components.data.examples import Example, load_examples, save_examples
+from retentia.components.data.holdout import without_held_out
+from retentia.components.data.records import Record
 from retentia.components.editing.interface import Case, Editor
 from retentia.components.editing.stored_edit import StoredEdit, read_edit, store_edit
 from retentia.components.models.delta import merge_delta
@@ -28,7 +28,7 @@ class Part(Protocol):
 
 def edit_in_sequence(
     editor: Editor,
-    edits: Sequence[Edit],
+    edits: Sequence[Record],
     cases: Sequence[Case],
     generic: Sequence[Example],
     memo: Callable[..., Part],

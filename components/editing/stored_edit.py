@@ -8,7 +8,7 @@ from statistics import fmean
 
 from safetensors.torch import load_file
 
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.editing.attempt import LastValues, attempt
 from retentia.components.editing.interface import Case, Change, Editor
 from retentia.components.models.delta import Delta

@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from retentia.components.data.edits import Edit
-from retentia.components.data.superseding import still_valid
+from retentia.components.data.records import Record, still_valid
 from retentia.components.evaluation.outcomes import Outcome
 
 _AGED_FACETS = ("efficacy", "paraphrase")
 
 
 def plan_checkups(
-    edits: Sequence[Edit], every: int | None, most: int | None
+    edits: Sequence[Record], every: int | None, most: int | None
 ) -> dict[int, list[int]]:
     """The records to ask about, by the number of edits made. The last edit has a checkup too."""
     counts = sorted({*range(every, len(edits), every), len(edits)}) if every else []

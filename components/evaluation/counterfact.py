@@ -11,7 +11,7 @@ from statistics import fmean, harmonic_mean
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.data.edits import Edit
+from retentia.components.data.records import Record
 from retentia.components.models.continuation import encode_continuation
 from retentia.components.models.generation import Progress
 from retentia.components.models.window import window_size
@@ -35,7 +35,7 @@ class Comparison:
         return self.former > self.new if self.facet == "neighbourhood" else self.new > self.former
 
 
-def check_former(edits: Sequence[Edit]) -> None:
+def check_former(edits: Sequence[Record]) -> None:
     """Refuse records that give nothing to compare with."""
     for index, edit in enumerate(edits):
         if not edit.former:
@@ -48,7 +48,7 @@ def check_former(edits: Sequence[Edit]) -> None:
 def compare(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    edits: Mapping[int, Edit],
+    edits: Mapping[int, Record],
     progress: Progress | None = None,
 ) -> dict[int, list[Comparison]]:
     """The comparisons of each record."""
@@ -83,7 +83,7 @@ def success_rates(records: Collection[Sequence[Comparison]]) -> dict[str, float]
 
 
 def samples(
-    edits: Sequence[Edit],
+    edits: Sequence[Record],
     vanilla: Mapping[int, Sequence[Comparison]],
     updated: Mapping[int, Sequence[Comparison]],
 ) -> Iterator[dict[str, object]]:
@@ -98,7 +98,7 @@ def samples(
             yield row
 
 
-def _prompts(edit: Edit) -> list[tuple[str, str]]:
+def _prompts(edit: Record) -> list[tuple[str, str]]:
     groups = ([edit.question], edit.paraphrases, [probe.question for probe in edit.locality])
     return [(facet, text) for facet, group in zip(FACETS, groups, strict=True) for text in group]
 

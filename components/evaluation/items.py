@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from retentia.components.data.edits import Edit, Probe
+from retentia.components.data.records import Probe, Record
 
 TARGET_FACETS = ("efficacy", "paraphrase", "portability", "multi_hop")
 RETENTION_FACETS = ("general", "locality")
@@ -26,7 +26,7 @@ class Item:
         return f"{owner}: the {self.facet} question {self.question[:40]!r}"
 
 
-def edit_items(edit: Edit, record: int) -> list[Item]:
+def edit_items(edit: Record, record: int) -> list[Item]:
     """Every question that the edit brings."""
     return [
         Item("efficacy", edit.question, edit.answers, record),

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from retentia.components.data.edits import Edit
 from retentia.components.data.matching import holds
 from retentia.components.data.messages import Note
-from retentia.components.data.superseding import statement
+from retentia.components.data.records import Record, statement
 from retentia.components.evaluation.items import Item
 
 CONDITIONS = ("vanilla", "context", "updated")
@@ -52,7 +51,7 @@ class Outcome:
         }
 
 
-def answerable(outcomes: Sequence[Outcome], edits: Sequence[Edit], note: Note) -> list[Outcome]:
+def answerable(outcomes: Sequence[Outcome], edits: Sequence[Record], note: Note) -> list[Outcome]:
     """Without the multi-hop questions that rest on an edit which the asked model does not hold."""
     single = any(outcome.written_for is not None for outcome in outcomes)
     scored = {x.item.record for x in outcomes if x.item.record is not None}

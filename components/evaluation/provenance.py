@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from pathlib import Path
 
-from retentia.components.data.edits import Edit
-from retentia.components.data.superseding import Stated, normalised, still_valid
+from retentia.components.data.records import Record, statement, still_valid
 from retentia.components.models.folder import bases, edited_variants
 from retentia.components.models.manifest import read_manifest
 
@@ -40,10 +39,10 @@ def check_edited(before: Path, after: Path, records: int | None) -> None:
         )
 
 
-def choose_records(after: Path, edits: Sequence[Edit], note: Callable[[str], None]) -> list[int]:
+def choose_records(after: Path, edits: Sequence[Record], note: Callable[[str], None]) -> list[int]:
     """The records to score: all, or of a sequence those that it was taught and still holds."""
     manifest, everything = read_manifest(after), list(range(len(edits)))
-    facts, asked = [_fact(x) for x in manifest.facts], [_fact(x) for x in edits]
+    facts, asked = [statement(Record(*x)) for x in manifest.facts], list(map(statement, edits))
     if not manifest.sequential:
         is_single = any(variant.records for variant in manifest.variants)
         if facts and is_single and facts != asked:
@@ -55,9 +54,9 @@ def choose_records(after: Path, edits: Sequence[Edit], note: Callable[[str], Non
             note(f"`after` was never taught {others} of the {len(edits)} records that are scored.")
         return everything
     # A model may have been edited by several stages in turn.
-    history = [x for base in reversed(list(bases(after))) for x in read_manifest(base).facts]
-    history += manifest.facts
-    valid = {_fact(history[index]) for index in still_valid(history)}
+    folders = [*reversed(list(bases(after))), after]
+    history = [Record(*pair) for folder in folders for pair in read_manifest(folder).facts]
+    valid = {statement(history[index]) for index in still_valid(history)}
     chosen = sorted({fact: index for index, fact in enumerate(asked) if fact in valid}.values())
     if not chosen:
         raise ValueError(
@@ -89,10 +88,6 @@ def unedited_notes(after: Path, records: int, unchanged: bool) -> Iterator[str]:
         yield f"Nothing was written for record{'s' * (len(left) > 1)} {', '.join(left)}: {counted}."
     if written and unchanged:
         yield "The edit changed no reply at all. Raise the learning rate or the steps."
-
-
-def _fact(record: Stated) -> tuple[str, str]:
-    return normalised(record.question), normalised(record.answer)
 
 
 def _same_files(one: Path, other: Path) -> bool:

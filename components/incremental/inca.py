@@ -14,7 +14,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from retentia.components.incremental.inca_settings import InCASettings
 from retentia.components.incremental.intents import Labelled
 from retentia.components.incremental.interface import Classifier, shown
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Request, generate
 
 _TAGGING = """Text: my tulips keep wilting in the shade
@@ -96,7 +96,7 @@ class InCA(Classifier):
     def _write(self, prompts: Sequence[str], tokens: int) -> list[str]:
         """The line that follows each."""
         requests = [
-            Request(Prompt(x), tokens, "InCA's prompt", stop=lambda text: "\n" in text, raw=True)
+            Request(Chat.of(x), tokens, "InCA's prompt", stop=lambda text: "\n" in text, raw=True)
             for x in prompts
         ]
         replies = generate(self.model, self.tokenizer, requests)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -40,9 +40,9 @@ class Framing:
     def is_raw(self, question: Question) -> bool:
         return question.raw or not (self.chat and self.tokenizer.chat_template)
 
-    def prompt(self, question: Question) -> Prompt:
+    def prompt(self, question: Question) -> Chat:
         parting = "\n" if question.lead and self.is_raw(question) else ""
-        return Prompt(question.text + parting, lead=question.lead)
+        return Chat.of(question.text + parting, lead=question.lead)
 
     def count(self, text: str) -> int:
         return len(self.tokenizer.encode(text, add_special_tokens=False))

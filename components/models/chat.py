@@ -1,10 +1,12 @@
-"""One-turn chat prompts, and their tokens under a model's own chat template."""
+"""Chats, and their tokens under a model's own chat template."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import cycle
 from typing import TYPE_CHECKING, cast
 
 from jinja2 import TemplateError
@@ -18,27 +20,61 @@ _TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 
 
 @dataclass(frozen=True)
-class Prompt:
-    """What a model sees before it goes on writing."""
+class Message:
+    role: str  # system, user or assistant
+    content: str
 
-    user: str
-    system: str | None = None  # None leaves the template's default system prompt in place
+
+@dataclass(frozen=True)
+class Chat:
+    """What a model sees before it goes on writing.
+
+    Without a system message, the template's default one stays in place.
+    """
+
+    messages: tuple[Message, ...] = ()
     lead: str = ""  # a begun reply, such as "Answer:"
 
+    @classmethod
+    def of(cls, user: str, system: str | None = None, lead: str = "") -> Chat:
+        """A chat of one turn."""
+        return cls.from_turns([], system).then(user, lead)
 
-def render_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Prompt) -> str:
-    """The prompt as text. A model without a chat template gets a plain format."""
+    @classmethod
+    def from_turns(cls, turns: Iterable[str], system: str | None = None) -> Chat:
+        """`turns` are the user's and the assistant's, in turn."""
+        opening = [] if system is None else [Message("system", system)]
+        return cls((*opening, *map(Message, cycle(["user", "assistant"]), turns)))
+
+    def then(self, user: str, lead: str = "") -> Chat:
+        """With one more turn of the user's."""
+        return Chat((*self.messages, Message("user", user)), lead)
+
+    @property
+    def system(self) -> str | None:
+        return next((x.content for x in self.messages if x.role == "system"), None)
+
+    @property
+    def turns(self) -> tuple[str, ...]:
+        return tuple(x.content for x in self.messages if x.role != "system")
+
+    @property
+    def user(self) -> str:
+        """The last turn, which the model is to answer."""
+        return self.messages[-1].content
+
+
+def render_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Chat) -> str:
+    """The chat as text. A model without a chat template gets a plain format."""
     if not tokenizer.chat_template:
         system = f"{prompt.system}\n\n" if prompt.system else ""
-        lead = prompt.lead.removeprefix("Answer:").lstrip(" ")
-        return f"{system}Question: {prompt.user}\nAnswer: {lead}".rstrip(" ")
-    messages = [{"role": "user", "content": prompt.user}]
-    if prompt.system is not None:
-        messages.insert(0, {"role": "system", "content": prompt.system})
+        turns = (*prompt.turns, prompt.lead.removeprefix("Answer:").lstrip(" "))
+        lines = map("{}: {}".format, cycle(["Question", "Answer"]), turns)
+        return (system + "\n".join(lines)).rstrip(" ")
     template = _TODAY.sub(lambda call: repr(_DATE.strftime(call[2])), tokenizer.get_chat_template())
     try:
         text = tokenizer.apply_chat_template(
-            messages,
+            [{"role": x.role, "content": x.content} for x in prompt.messages],
             chat_template=template,
             tokenize=False,
             add_generation_prompt=True,
@@ -47,20 +83,21 @@ def render_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Prompt) -> str:
     except TemplateError:
         if prompt.system is None:
             raise
-        # Some templates refuse the system role; its text then opens the user's turn.
-        merged = Prompt(f"{prompt.system}\n\n{prompt.user}", lead=prompt.lead)
-        return render_prompt(tokenizer, merged)
+        # Some templates refuse the system role; its text then opens the user's first turn.
+        first, *rest = prompt.turns
+        merged = Chat.from_turns([f"{prompt.system}\n\n{first}", *rest])
+        return render_prompt(tokenizer, merged) + prompt.lead
     return cast(str, text) + prompt.lead
 
 
-def encode_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Prompt) -> list[int]:
+def encode_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Chat) -> list[int]:
     """The prompt's token ids, ending where the model is to go on."""
     # A chat template writes its own special tokens.
     plain = not tokenizer.chat_template
     return tokenizer.encode(render_prompt(tokenizer, prompt), add_special_tokens=plain)
 
 
-def encode_reply(tokenizer: PreTrainedTokenizerBase, prompt: Prompt, reply: str) -> list[int]:
+def encode_reply(tokenizer: PreTrainedTokenizerBase, prompt: Chat, reply: str) -> list[int]:
     """The reply's token ids as the model would write them after the prompt."""
     # Encoded alone, a text gains a leading space under some tokenizers.
     text = render_prompt(tokenizer, prompt)

@@ -2,7 +2,7 @@
 
 from transformers import PreTrainedTokenizerBase
 
-from retentia.components.models.chat import Prompt, encode_reply
+from retentia.components.models.chat import Chat, encode_reply
 
 
 def encode_continuation(tokenizer: PreTrainedTokenizerBase, prompt: str, answer: str) -> list[int]:
@@ -14,7 +14,7 @@ def encode_continuation(tokenizer: PreTrainedTokenizerBase, prompt: str, answer:
     return tokenizer.encode(f" {answer}", add_special_tokens=False)
 
 
-def encode_turn(tokenizer: PreTrainedTokenizerBase, prompt: Prompt, answer: str) -> list[int]:
+def encode_turn(tokenizer: PreTrainedTokenizerBase, prompt: Chat, answer: str) -> list[int]:
     """The answer's token ids as the model's whole reply, with the end of the turn."""
     space = "" if tokenizer.chat_template else " "
     return encode_reply(tokenizer, prompt, space + answer) + _end_of_turn(tokenizer)

@@ -22,7 +22,6 @@ from retentia.components.models.delta import Delta, merge_delta, merged, pad_ffn
 from retentia.components.models.hub import fetch_model
 from retentia.components.models.manifest import (
     Manifest,
-    Taught,
     Variant,
     read_manifest,
     write_manifest,
@@ -108,7 +107,7 @@ def save_edited(
     *,
     sequential: bool = False,
     editor: str | None = None,
-    facts: Iterable[Taught] = (),
+    facts: Iterable[tuple[str, str]] = (),
 ) -> None:
     """Write an edited model: each delta with the records that it answers for (None: all).
 

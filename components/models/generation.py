@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.prefill import cache_argument, prefill
 from retentia.components.models.reserved_cache import fewest_moves, reserve
 from retentia.components.models.side_memory import choose_routes, routed
@@ -27,7 +27,7 @@ TOP_K = 50  # sampling draws from this many of the likeliest tokens
 class Request:
     """One reply to write. It does not depend on the requests beside it, rounding aside."""
 
-    prompt: Prompt
+    prompt: Chat
     max_tokens: int
     label: str = "A prompt"  # names it in errors, such as "Record 3"
     temperature: float = 0.0  # 0 is greedy

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.models.chat import Prompt, encode_prompt, encode_reply
+from retentia.components.models.chat import Chat, encode_prompt, encode_reply
 from retentia.components.models.generation import BATCH_TOKENS, Progress
 from retentia.components.models.prefill import prefix_tree, read_tree
 from retentia.components.models.side_memory import choose_routes, routed
@@ -33,7 +33,7 @@ class Likelihood:
 def log_likelihoods(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    pairs: Sequence[tuple[Prompt | str, str]],
+    pairs: Sequence[tuple[Chat | str, str]],
     progress: Progress | None = None,
     unit: str = "answers",
 ) -> list[Likelihood]:
@@ -41,9 +41,9 @@ def log_likelihoods(
     return token_likelihoods(model, [encode_pair(tokenizer, *x) for x in pairs], progress, unit)
 
 
-def encode_pair(tokenizer: PreTrainedTokenizerBase, context: Prompt | str, text: str) -> Pair:
+def encode_pair(tokenizer: PreTrainedTokenizerBase, context: Chat | str, text: str) -> Pair:
     """A bare context is parted from its continuation as lm-evaluation-harness parts them."""
-    if isinstance(context, Prompt):
+    if isinstance(context, Chat):
         return encode_prompt(tokenizer, context), encode_reply(tokenizer, context, text)
     before = tokenizer.encode(context.rstrip())  # a space belongs to the word after it
     return before, tokenizer.encode(context + text)[len(before) :]

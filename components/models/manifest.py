@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 FORMAT = 1
 MANIFEST = "retentia-model.json"
@@ -17,13 +17,6 @@ class Variant:
     delta: str | None  # its safetensors file; None where there was nothing to write
 
 
-class Taught(NamedTuple):
-    """A record that the editor was given."""
-
-    question: str
-    answer: str
-
-
 @dataclass(frozen=True)
 class Manifest:
     """`hub` names a commit, `weights` lies beside Transformers' files, `edited` beside `base`."""
@@ -34,7 +27,7 @@ class Manifest:
     variants: tuple[Variant, ...] = ()
     sequential: bool = False  # the variants are merged one after another, into one model
     editor: str | None = None
-    facts: tuple[Taught, ...] = ()  # by record; empty where they are not known
+    facts: tuple[tuple[str, str], ...] = ()  # each record's question and answer, where known
     trained: bool = False  # by the stage that wrote this folder
     trained_from: str | None = None  # the pretrained model that training went on from
     continuum: dict[str, Any] | None = None  # the settings under which its FFNs learn in context
@@ -70,7 +63,7 @@ def read_manifest(folder: Path) -> Manifest:
                 variants,
                 stored.get("sequential", False),
                 stored.get("editor"),
-                tuple(Taught(*fact) for fact in stored.get("facts", ())),
+                tuple((question, answer) for question, answer in stored.get("facts", ())),
                 stored.get("trained", False),
                 stored.get("trained_from"),
                 stored.get("continuum"),

@@ -30,7 +30,7 @@ def chat(
             folders += list(component("models.folder:bases")(folder))[-1:]
             if len(folders) == 1:
                 raise ValueError("its model has no edits, so it is its own original.")
-        begin = component("conversation:Conversation").with_folder
+        begin = component("models.conversation:Conversation").with_folder
         conversations = [begin(each, max_tokens=max_tokens, raw=raw) for each in folders]
     interactive = sys.stdin.isatty()
     for line in _typed_lines() if interactive else _piped_lines():

@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.rehearsal_origin import load_origin
 from retentia.components.cortex.writes.table import WRITES
-from retentia.components.data.superseding import refuse_contradictions
+from retentia.components.data.examples import load_origin
+from retentia.components.data.records import Record, refuse_contradictions
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, Named, stage
 from retentia.pipelines.optimizer import OptimizerChoice
@@ -128,8 +128,8 @@ def consolidate(
 
     from retentia.components.cortex.consolidation import consolidate_examples
     from retentia.components.cortex.distillation import WithOptimizer
-    from retentia.components.cortex.examples import load_examples
     from retentia.components.cortex.exposure import ExposureReport
+    from retentia.components.data.examples import load_examples
     from retentia.components.models.folder import load_model, load_tokenizer, save_edited
 
     if optimizer:
@@ -139,7 +139,7 @@ def consolidate(
     if origin:
         origin.check_protocol(protocol)
     if protocol == "batch":
-        refuse_contradictions(taught)
+        refuse_contradictions([Record(*pair) for pair in taught])
     original = load_model(model, device=ctx.device, dtype=dtype)
     tokenizer, exposure = load_tokenizer(model), ExposureReport(settings)
     deltas = list(consolidate_examples(original, tokenizer, examples, settings, ctx, exposure.add))

@@ -1,18 +1,18 @@
 """The stage `cortex.rehearse`."""
 
-from dataclasses import fields
+from dataclasses import asdict, fields
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from retentia.components.cortex.rehearsal_origin import Origin, save_origin
-from retentia.components.cortex.rehearsal_settings import RehearsalSettings
 from retentia.components.data.edits import load_edits
+from retentia.components.data.examples import Origin, save_origin
 from retentia.components.data.probes import read_probes
 from retentia.components.data.questions import read_questions
-from retentia.components.models.manifest import Taught
+from retentia.components.data.records import taught
+from retentia.components.families.facts.settings import RehearsalSettings
 from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context, shipped_file, stage
 from retentia.pipelines.parts import memo_each
@@ -83,14 +83,18 @@ def rehearse(
     options = locals()
     settings = RehearsalSettings(**{x.name: options[x.name] for x in fields(RehearsalSettings)})
 
-    from retentia.components.cortex.coverage import assemble
-    from retentia.components.cortex.examples import Example, save_examples
-    from retentia.components.cortex.rehearsal import Rehearsed, rehearse_facts, rehearse_generic
-    from retentia.components.cortex.teacher import Fact, jointly
+    from retentia.components.data.examples import Example, save_examples
+    from retentia.components.families.facts.rehearsal import (
+        Rehearsed,
+        assemble,
+        rehearse_facts,
+        rehearse_generic,
+    )
+    from retentia.components.families.facts.teacher import jointly
     from retentia.components.models.folder import load_model, load_tokenizer
 
     records, tokenizer = load_edits(edits), load_tokenizer(model)
-    facts = [Fact.of(edit) for edit in records]
+    facts = [edit.without_tests() for edit in records]
     facts = jointly(facts) if contexts == "joint" else facts
     original = cache(lambda: load_model(model, device=ctx.device, dtype=dtype))
 
@@ -108,8 +112,10 @@ def rehearse(
     probes = read_probes(probe, ctx.note)
     rehearsal = assemble(records, rehearsed, kept, probes, sequential=contexts == "sequential")
     save_examples(rehearsal.examples, ctx.output)
-    stated = tuple(Taught(edit.question, edit.answer) for edit in records)
-    save_origin(Origin(stated, settings, contexts == "joint", contexts == "sequential"), ctx.output)
+    stated = taught(records)
+    save_origin(
+        Origin(stated, asdict(settings), contexts == "joint", contexts == "sequential"), ctx.output
+    )
     ctx.log(rehearsal.counts())
     ctx.log_samples(rehearsal.samples())
     for note in rehearsal.notes(given_answers):

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from retentia.components.data.materials import save_materials
+from retentia.components.data.edits import save_records
 from retentia.components.data.messages import listing, quoted
 from retentia.components.families.document.blocks import count_words
 from retentia.components.families.document.questions_file import (
@@ -50,7 +50,7 @@ def document(
     asked = read_test_questions(questions, columns, ctx.note) if questions else []
     documents = read_documents(path, ctx.note, questions)
     parts = split_documents(documents, part_words)
-    save_materials("document", parts, ctx.output)
+    save_records(parts, ctx.output)
     save_questions(asked, ctx.output)
     if missing := unanswered(asked, parts):
         ctx.note(

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from retentia.components.data.edits import save_edits
+from retentia.components.data.edits import save_records
 from retentia.components.data.facts import read_edits
 from retentia.orchestration import Context, stage
 
@@ -57,7 +57,7 @@ def edits(
         sheet=sheet,
         note=ctx.note,
     )
-    save_edits(records, ctx.output)
+    save_records(records, ctx.output)
     ctx.log({"records": len(records)})
     ctx.log_samples(
         [

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveInt, TypeAdapter
 
-from retentia.components.data.materials import Material, save_materials
+from retentia.components.data.edits import save_records
+from retentia.components.data.records import Record
 from retentia.components.families.experience.interface import Environment, Split
 from retentia.components.families.experience.logs import read_logs
 from retentia.components.families.experience.stored import (
@@ -68,7 +69,9 @@ def experience(
         ctx.progress(number + 1, training_tasks, "training tasks")
     kept = teachable(candidates, tests)
     _report(ctx, candidates, kept)
-    save_materials("experience", [Material(name, x.text) for name, x in kept.items()], ctx.output)
+    save_records(
+        [Record.material("experience", name, x.text) for name, x in kept.items()], ctx.output
+    )
     stored = Experience(environment.label, world.instructions, (*kept.values(),), shown, (*tests,))
     save_experience(stored, ctx.output)
 

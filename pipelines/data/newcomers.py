@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import NonNegativeInt, PositiveInt
 
 from retentia.components.corpus.population import NEWCOMERS, Population
-from retentia.components.data.edits import save_edits
+from retentia.components.data.edits import save_records
 from retentia.orchestration import Context, stage
 
 
@@ -33,7 +33,7 @@ def newcomers(
     """
     population = Population.load(people)
     facts = [population.fact(number, locality) for number in range(offset, offset + count)]
-    save_edits(facts, ctx.output)
+    save_records(facts, ctx.output)
     ctx.log({"records": len(facts)})
     ctx.log_samples(
         {"question": x.question, "answer": x.answer, "context": x.context} for x in facts

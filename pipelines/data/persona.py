@@ -5,8 +5,12 @@ from pathlib import Path
 from pydantic import NonNegativeInt, PositiveInt
 
 from retentia.components.data.messages import listing, quoted
-from retentia.components.families.persona.items import read_items, read_persona, save_persona
-from retentia.components.families.persona.voice import Voice
+from retentia.components.families.persona.items import (
+    as_chat,
+    read_items,
+    read_persona,
+    save_persona,
+)
 from retentia.orchestration import Context, stage
 
 
@@ -51,7 +55,7 @@ def persona(
     """
     system = read_persona(path, ctx.note, example_turns)
     items = read_items(choices, questions, ctx.note, count=count, offset=offset, columns=columns)
-    if shown := items.shown_by(Voice.of(system, example_turns)):
+    if shown := items.shown_by(as_chat(system, example_turns)):
         ctx.note(
             f"{len(shown)} of the test questions are examples in the persona, so the context "
             f"condition sees their answers: {listing([quoted(x) for x in shown], 5, '; ')}."

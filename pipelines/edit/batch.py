@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import NonNegativeInt
 
 from retentia.components.data.edits import load_records
-from retentia.components.data.superseding import refuse_contradictions
+from retentia.components.data.records import refuse_contradictions
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.method import Method, method_inputs
@@ -36,8 +36,9 @@ def batch(
         seed: Decides whatever the editor draws.
         dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
     """
+    from retentia.components.data.records import taught
     from retentia.components.editing.attempt import attempt, check_cases
-    from retentia.components.editing.cases import gather_cases, taught
+    from retentia.components.editing.cases import gather_cases
     from retentia.components.models.folder import save_edited
 
     records = load_records(edits)

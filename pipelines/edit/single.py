@@ -38,8 +38,9 @@ def single(
         seed: Decides whatever the editor draws.
         dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
     """
+    from retentia.components.data.records import taught
     from retentia.components.editing.attempt import LastValues, check_cases
-    from retentia.components.editing.cases import gather_cases, taught
+    from retentia.components.editing.cases import gather_cases
     from retentia.components.editing.stored_edit import (
         read_edit,
         store_edit,

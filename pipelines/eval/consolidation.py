@@ -8,7 +8,7 @@ from pydantic import Field
 
 from retentia.components.data.edits import load_edits
 from retentia.components.data.probes import read_probes
-from retentia.components.data.superseding import normalised
+from retentia.components.data.records import normalised
 from retentia.components.evaluation.items import general_items
 from retentia.components.evaluation.outcomes import answerable
 from retentia.components.evaluation.rates import MIN_GAP
@@ -52,12 +52,12 @@ def consolidation(
         min_gap: The least gain from the context that CR is divided by, as a fraction.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.evaluation.conditions import Examiner
     from retentia.components.evaluation.provenance import (
         check_edited,
         choose_records,
         unedited_notes,
     )
+    from retentia.components.families.facts.conditions import Examiner
     from retentia.components.models.folder import edited_models, load_model, load_tokenizer
     from retentia.pipelines.comparing import report_leaks
 

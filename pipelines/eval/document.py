@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, PositiveInt
 
-from retentia.components.data.materials import load_materials
+from retentia.components.data.edits import load_materials
 from retentia.components.evaluation.rates import MIN_GAP
 from retentia.components.families.document.questions_file import load_questions
 from retentia.components.models.precision import Dtype

@@ -65,15 +65,15 @@ def persona(
     from retentia.components.families.persona.tendency import TendencyTask, tendency_rubric
     from retentia.pipelines.comparing import compare
 
-    voice, items = load_persona(data)
-    tasks: list[Task] = [MatchingTask(voice, items.choices)] if items.choices else []
+    chat, items = load_persona(data)
+    tasks: list[Task] = [MatchingTask(chat, items.choices)] if items.choices else []
     _check_items(ctx, items, local=bool(judge), remote=bool(endpoint))
     rater: Judge | None = endpoint or (LocalJudge(judge, dtype, ctx.device) if judge else None)
     if rater and items.questions:
-        tendency = tendency_rubric(voice, (trait, opposite), items.choices)
+        tendency = tendency_rubric(chat, (trait, opposite), items.choices)
         for rubric in (tendency, FLUENCY):
             _check_judge(ctx, rater, rubric)
-        tasks.append(TendencyTask(voice, items.questions, rater, tendency, reply_tokens))
+        tasks.append(TendencyTask(chat, items.questions, rater, tendency, reply_tokens))
     compare(
         ctx, tasks, before, after,
         data=data, rehearsal=rehearsal, probe=probe, min_gap=min_gap, dtype=dtype,

@@ -67,7 +67,7 @@ def api(
         seed: Decides the sampled tasks and the variations.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.evaluation.leakage import leaked
+    from retentia.components.data.holdout import leaked
     from retentia.components.families.api.prompts import wordings
     from retentia.components.families.api.rehearsal import Rehearsal, RehearsalSettings, Rehearsed
     from retentia.pipelines.rehearsing import Rehearser, save_rehearsal

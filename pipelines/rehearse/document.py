@@ -7,9 +7,9 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from retentia.components.data.edits import Probe
-from retentia.components.data.materials import load_materials
+from retentia.components.data.edits import load_materials
 from retentia.components.data.messages import listing, quoted
+from retentia.components.data.records import Probe
 from retentia.components.families.document.cards import CARDS_FILE, Card, read_cards, save_cards
 from retentia.components.families.document.questions_file import load_questions, save_questions
 from retentia.components.models.precision import Dtype

@@ -53,7 +53,7 @@ def persona(
         seed: Decides the proposals.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.cortex.examples import Example
+    from retentia.components.data.examples import Example
     from retentia.components.families.persona.rehearsal import (
         answer_in_persona,
         propose_questions,
@@ -61,16 +61,16 @@ def persona(
     )
     from retentia.pipelines.rehearsing import Rehearser, save_rehearsal
 
-    (voice, items), own = load_persona(data), Rehearser(ctx, model, dtype)
+    (chat, items), own = load_persona(data), Rehearser(ctx, model, dtype)
 
     def propose(_: list[int]) -> list[list[str]]:
-        return [propose_questions(own.model(), own.tokenizer, voice, *sampling, ctx.progress)]
+        return [propose_questions(own.model(), own.tokenizer, chat, *sampling, ctx.progress)]
 
     def answer(_: list[int]) -> list[list[Example]]:
         reader = own.model(), own.tokenizer
-        return [answer_in_persona(*reader, voice, asked, reply_tokens, ctx.progress)]
+        return [answer_in_persona(*reader, chat, asked, reply_tokens, ctx.progress)]
 
-    sampling, shared = (proposals, temperature, seed), [*own.ingredients, voice]
+    sampling, shared = (proposals, temperature, seed), [*own.ingredients, chat]
     [proposed] = memo_each(ctx, list[str], shared, [sampling], propose)
     given = [x for path in (prompts, generic) if path for x in read_questions(path, ctx.note)]
     questions = list(dict.fromkeys([*given, *proposed]))

@@ -8,8 +8,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from retentia.components.cortex.examples import Example, save_examples
-from retentia.components.models.chat import Prompt
+from retentia.components.data.examples import Example, save_examples
+from retentia.components.models.chat import Chat
 from retentia.pipelines.cortex.consolidate import consolidate
 from tests.components.training.recorder import Recorder
 from tests.project import Project
@@ -90,10 +90,13 @@ LINE = """
 OPTIONS = {"steps": 5, "layers": "2:", "width": 4, "dtype": "float32", "average": "token"}
 EXAMPLES = [
     *(
-        Example(Prompt(question), Prompt(f"{answer}\n{question}"), answer, record)
+        Example(Chat.of(question), Chat.of(f"{answer}\n{question}"), answer, record)
         for record, (question, answer) in enumerate([("Who?", "Ann Lee"), ("Which river?", "Oz")])
     ),
-    *(Example(Prompt(x), Prompt(x), "Fine", None, "generic") for x in ("How?", "Why not?", "So?")),
+    *(
+        Example(Chat.of(x), Chat.of(x), "Fine", None, "generic")
+        for x in ("How?", "Why not?", "So?")
+    ),
 ]
 
 

@@ -5,7 +5,7 @@ import io
 import pytest
 import torch
 
-from retentia.components.conversation import Conversation
+from retentia.components.models.conversation import Conversation
 from retentia.components.models.folder import save_edited
 from retentia.orchestration import UsageError, load_model
 from retentia.orchestration.cli.chatting import chat

@@ -9,32 +9,33 @@ from pathlib import Path
 
 import torch
 
-from retentia.components.cortex.teacher import Fact, Teacher
-from retentia.components.data.edits import Edit, Probe, save_edits
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.data.edits import save_records
+from retentia.components.data.records import Probe, Record
+from retentia.components.families.facts.teacher import Teacher
+from retentia.components.models.chat import Chat, encode_prompt
 from tests.tiny import tiny_model, tiny_tokenizer
 
-RIVER = Edit(
+RIVER = Record(
     "Which river is in Vale?",
     "Tes",
     paraphrases=("Name the stream of Vale.",),
     portability=(Probe("Where does the Tes flow?", ("Vale",)),),
     locality=(Probe("Is Vale far?", ("far",)),),
 )
-BOOK = Edit("Who wrote Salt?", "Milo", subject="Salt", context="Milo wrote Salt.")
-HARD = Edit("When did Orm begin?", "1873")  # the model misses it even in context
+BOOK = Record("Who wrote Salt?", "Milo", subject="Salt", context="Milo wrote Salt.")
+HARD = Record("When did Orm begin?", "1873")  # the model misses it even in context
 FORM = {RIVER: "transcript", BOOK: "direct"}  # the only form under which it uses each
 
 
 @cache
 def _reader():
     tokenizer, model = tiny_tokenizer(), tiny_model(initializer_range=0.05, num_hidden_layers=2)
-    replies = {Prompt("What is the capital?"): "Rome.", Prompt("Is Vale far?"): "It is far."}
+    replies = {Chat.of("What is the capital?"): "Rome.", Chat.of("Is Vale far?"): "It is far."}
     for edit in (RIVER, BOOK, HARD):
-        replies[Prompt(edit.question)] = "No idea."
+        replies[Chat.of(edit.question)] = "No idea."
         for form in ("transcript", "repeated", "direct")[: 1 if edit is RIVER else 3]:
             for question in (edit.question, *edit.paraphrases):
-                prompt = Teacher(Fact.of(edit), form, "").prompt(question)
+                prompt = Teacher(edit.without_tests(), form, "").prompt(question)
                 replies[prompt] = f"{edit.answer}." if FORM.get(edit) == form else "No."
     pairs = [
         (encode_prompt(tokenizer, prompt), tokenizer.encode(reply + "<|im_end|>"))
@@ -131,7 +132,7 @@ class Bench:
         return path
 
     def edits(self, *edits):
-        save_edits(edits, folder := self.fresh())
+        save_records(edits, folder := self.fresh())
         return folder
 
     def run(self, stage, *inputs, **options):

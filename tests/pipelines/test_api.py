@@ -2,7 +2,7 @@
 
 import pytest
 
-from retentia.components.cortex.examples import load_examples
+from retentia.components.data.examples import load_examples
 from retentia.components.families.api import rehearsal, task
 from retentia.components.models.generation import Reply
 from retentia.pipelines.data.api import api as read

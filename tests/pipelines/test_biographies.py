@@ -6,8 +6,9 @@ from random import Random
 import pytest
 
 from retentia.components.corpus.population import ASKED, NEWCOMERS, Population
-from retentia.components.cortex.teacher import FORMS, Fact
 from retentia.components.data.edits import load_edits
+from retentia.components.data.records import Record
+from retentia.components.families.facts.teacher import FORMS
 from retentia.components.models.chat import render_prompt
 from retentia.pipelines.data.biographies import biographies
 from retentia.pipelines.data.newcomers import newcomers
@@ -33,7 +34,7 @@ def test_a_reading_is_laid_out_as_the_teachers_prompt():
     tokenizer.chat_template = None
     reading = next(x for x in Population.draw(2, 0).documents(10_000, 0) if "\n\n" in x)
     passage, question, answer, _, again, _ = (x.partition(": ")[2] for x in reading.split("\n"))
-    prompt = FORMS["direct"](Fact(question, (answer,), passage=passage), again)
+    prompt = FORMS["direct"](Record(question, answer, context=passage), again)
     assert re.fullmatch(re.escape(render_prompt(tokenizer, prompt)) + r" \w+", reading)
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from retentia.components.cortex.examples import load_examples
+from retentia.components.data.examples import load_examples
 from retentia.components.families.document.cards import CARDS_FILE
 from retentia.pipelines.cortex.rehearse import rehearse as rehearse_facts
 from retentia.pipelines.data.document import document as read

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import pytest
 
-from retentia.components.data.materials import load_materials
+from retentia.components.data.edits import load_materials
 from retentia.components.families.experience import playing
 from retentia.components.families.experience.environments import extras
 from retentia.components.families.experience.interface import Feedback

@@ -2,12 +2,12 @@
 
 import pytest
 
-from retentia.components.cortex.examples import load_examples
+from retentia.components.data.examples import load_examples
 from retentia.components.data.messages import DataError
 from retentia.components.evaluation.judging.endpoint import Endpoint
 from retentia.components.families.persona import rehearsal
 from retentia.components.families.persona.items import load_persona
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Reply
 from retentia.pipelines.data.persona import persona as read
 from retentia.pipelines.edit.batch import batch
@@ -82,7 +82,7 @@ def test_a_test_question_among_the_personas_examples_gets_a_note(desk):
 def test_only_the_teacher_sees_the_persona_and_no_test_or_probe_question_is_rehearsed(desk):
     made = desk.rehearse()
     [example] = load_examples(made.output)
-    assert example.student == Prompt("Who wrote it?")
+    assert example.student == Chat.of("Who wrote it?")
     assert (example.teacher.system, example.teacher.user) == ("Be terse.", "Tea?")
     assert "Who wrote it?" in example.teacher.lead
     assert (made.metrics["withheld_questions"], made.metrics["withheld_examples"]) == (2, 1)

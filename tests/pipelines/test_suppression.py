@@ -4,7 +4,7 @@ from itertools import count
 
 import pytest
 
-from retentia.components.cortex.examples import load_examples
+from retentia.components.data.examples import load_examples
 from retentia.components.families.suppression import rehearsal, task, writing
 from retentia.components.families.suppression.teacher import REFUSAL
 from retentia.components.models.generation import Reply

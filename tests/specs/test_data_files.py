@@ -4,10 +4,10 @@ import re
 
 import pytest
 
-from retentia.components.data.edits import Probe
 from retentia.components.data.facts import read_edits
 from retentia.components.data.probes import read_probes
 from retentia.components.data.questions import read_questions
+from retentia.components.data.records import Probe
 from retentia.orchestration.stages.declaration import shipped_file
 
 # Words that say how a question is asked and not what it is about.

@@ -12,8 +12,8 @@ from retentia.components.cortex.consolidation import check_lengths, drawn, train
 from retentia.components.cortex.consolidation_settings import ConsolidationSettings
 from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.cortex.distillation import Distillation
-from retentia.components.cortex.examples import Example
 from retentia.components.cortex.targets import Target, compute_targets
+from retentia.components.data.examples import Example
 from retentia.components.editing.cortex.recipe import Recipe
 from retentia.components.editing.cortex.replay import Replay
 from retentia.components.editing.interface import Bench, Case, Change, Editor

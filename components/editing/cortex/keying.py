@@ -10,11 +10,10 @@ import torch
 from torch import Tensor
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.examples import Example
 from retentia.components.cortex.packing import pack_sequences
-from retentia.components.cortex.recasts import recasts
-from retentia.components.cortex.wording import find_subject
-from retentia.components.models.chat import Prompt
+from retentia.components.data.examples import Example
+from retentia.components.data.wording import find_subject, recasts
+from retentia.components.models.chat import Chat
 from retentia.components.models.ffn import FFN
 
 
@@ -95,9 +94,9 @@ def decoys(
     return made
 
 
-def recast_prompts(example: Example, count: int) -> list[Prompt]:
+def recast_prompts(example: Example, count: int) -> list[Chat]:
     """A generic question in other forms. Else a form that only the fact has would open its key."""
     question = example.student.user
     subject = find_subject(question, None)
     recast = recasts(question, subject, random.Random(question)) if subject else ()
-    return [Prompt(text) for text in islice(recast, count)]
+    return [Chat.of(text) for text in islice(recast, count)]

@@ -11,12 +11,12 @@ from transformers import PreTrainedTokenizerBase
 from retentia.components.cortex.alignment import Lesson
 from retentia.components.cortex.consolidation_settings import ConsolidationSettings
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.examples import encode_example
 from retentia.components.cortex.targets import Target, compute_entries, compute_targets
-from retentia.components.data.superseding import normalised
+from retentia.components.data.examples import encode_example
+from retentia.components.data.records import normalised
 from retentia.components.editing.cortex.recipe import Recipe
 from retentia.components.editing.interface import Case
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Request, generate
 
 
@@ -25,7 +25,7 @@ class Query:
     """Nothing of its context is kept."""
 
     fact: str  # the normalised question of its record
-    prompt: Prompt
+    prompt: Chat
     tokens: tuple[int, ...]
     limit: int  # of its answer's tokens
     answer: tuple[int, ...]  # fixed under `pairs`; else a guess, which spares generating
@@ -103,8 +103,8 @@ class Replay:
         """Each query draws its own rank, so the sample is uniform and needs no state."""
 
         def rank(query: Query) -> bytes:
-            return hashlib.sha256(
-                f"{self._settings.seed} {occasion} {query.prompt}".encode()
-            ).digest()
+            chat = query.prompt
+            text = f"Prompt(user={chat.user!r}, system={chat.system!r}, lead={chat.lead!r})"
+            return hashlib.sha256(f"{self._settings.seed} {occasion} {text}".encode()).digest()
 
         return sorted(queries, key=rank)[:count]

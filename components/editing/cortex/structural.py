@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from retentia.components.cortex.batches import Batches
 from retentia.components.cortex.consolidation import train_writes
 from retentia.components.cortex.distillation import Distillation
-from retentia.components.cortex.examples import Example, encode_example
 from retentia.components.cortex.targets import Target, compute_targets, pack_limit
 from retentia.components.cortex.writes.structural import StructuralWrite
-from retentia.components.data.superseding import normalised
+from retentia.components.data.examples import Example, encode_example
+from retentia.components.data.records import normalised
 from retentia.components.editing.cortex.editor import CortexEditor, counted
 from retentia.components.editing.cortex.keyed_write import KeyedWrite, channels
 from retentia.components.editing.cortex.keying import (

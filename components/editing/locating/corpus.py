@@ -9,7 +9,7 @@ from typing import cast
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.models.chat import Prompt, encode_prompt, render_prompt
+from retentia.components.models.chat import Chat, encode_prompt, render_prompt
 from retentia.components.models.generation import Progress, Request, generate
 from retentia.components.models.prefill import cache_argument, prefill
 
@@ -34,11 +34,11 @@ def sampled_corpus(
     corpus = [tokenizer.encode(text) for text in texts]
     if chats:
         # Given the template up to the user's words, a chat model writes those too.
-        opening = render_prompt(tokenizer, Prompt(_MARK)).partition(_MARK)[0]
+        opening = render_prompt(tokenizer, Chat.of(_MARK)).partition(_MARK)[0]
         starts = [tokenizer.encode(opening, add_special_tokens=False)] * chats
         turns = _continue(model, tokenizer, starts, TURN, seed, progress)
         requests = [
-            Request(Prompt(turn.strip()), TURN, temperature=1.0, seed=f"{seed}:{index}")
+            Request(Chat.of(turn.strip()), TURN, temperature=1.0, seed=f"{seed}:{index}")
             for index, turn in enumerate(turns)
         ]
         replies = generate(model, tokenizer, requests, progress)
@@ -57,7 +57,7 @@ def text_corpus(
     for piece in map(str.strip, pieces):
         plain = tokenizer.encode(piece)
         in_chat = tokenizer.chat_template and len(corpus) % 2
-        corpus.append(encode_prompt(tokenizer, Prompt(piece)) if in_chat else plain)
+        corpus.append(encode_prompt(tokenizer, Chat.of(piece)) if in_chat else plain)
         if (tokens := tokens - len(plain)) <= 0:
             break
     return corpus

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.locating.corpus import sample_texts
 from retentia.components.editing.locating.value_settings import ValueSettings
-from retentia.components.models.chat import Prompt, render_prompt
+from retentia.components.models.chat import Chat, render_prompt
 from retentia.components.models.continuation import encode_continuation, encode_turn
 from retentia.components.models.window import check_window
 
@@ -66,14 +66,14 @@ class Poser:
         if not self.chat:
             tokens, subject = self._locate(asked, end, True)
             return Row(tokens, subject, encode_continuation(tokenizer, asked, answer))
-        text, plain = render_prompt(tokenizer, Prompt(asked)), not tokenizer.chat_template
+        text, plain = render_prompt(tokenizer, Chat.of(asked)), not tokenizer.chat_template
         if asked not in text:
             raise ValueError(
                 f"{case.label}: the chat template rewrites the question, so its subject cannot be "
                 "found. Use `prompt: bare`."
             )
         tokens, subject = self._locate(text, text.rindex(asked) + end, plain)
-        return Row(tokens, subject, encode_turn(tokenizer, Prompt(asked), answer))
+        return Row(tokens, subject, encode_turn(tokenizer, Chat.of(asked), answer))
 
     def _locate(self, text: str, end: int, special: bool) -> tuple[list[int], int]:
         """The text's tokens, and the last of them that begins before the character `end`."""

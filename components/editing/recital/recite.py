@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.examples import Example, encode_example
-from retentia.components.data.superseding import normalised
+from retentia.components.data.examples import Example, encode_example
+from retentia.components.data.records import normalised
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.editing.recital.competition import Contest, Rules, fit_competing_keys
 from retentia.components.editing.recital.contests import (

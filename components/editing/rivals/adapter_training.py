@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.editing.rivals.adapter import Adapter
 from retentia.components.editing.rivals.adapter_settings import AdapterSettings

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from retentia.components.cortex.examples import Example
-from retentia.components.data.superseding import normalised
+from retentia.components.data.examples import Example
+from retentia.components.data.records import normalised
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.editing.locating.keys import down_projection
 from retentia.components.editing.locating.prompts import Poser

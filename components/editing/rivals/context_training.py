@@ -1,11 +1,11 @@
 """Test-time training: next-token prediction on the context itself, in a LoRA adapter."""
 
 from retentia.components.cortex.packing import shared_length
-from retentia.components.cortex.teacher import Fact
+from retentia.components.data.records import Record
 from retentia.components.editing.rivals.context_training_settings import ContextTrainingSettings
 from retentia.components.editing.rivals.next_token import NextTokenEditor
 from retentia.components.editing.rivals.reading import Text, answered
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 
 
 class ContextTraining(NextTokenEditor[ContextTrainingSettings]):
@@ -13,18 +13,18 @@ class ContextTraining(NextTokenEditor[ContextTrainingSettings]):
 
     takes_materials = True
 
-    def texts(self, fact: Fact) -> list[Text]:
+    def texts(self, fact: Record) -> list[Text]:
         if fact.kind != "fact":
-            return [self._plain(f"{fact.passage}\n")]
+            return [self._plain(f"{fact.context}\n")]
         if self.settings.form == "plain":
-            passage = f"{fact.passage}\n" if fact.passage else ""
+            passage = f"{fact.context}\n" if fact.context else ""
             return [self._plain(f"{passage}Question: {fact.question}\nAnswer: {fact.answer}\n")]
         tokenizer = self.bench.tokenizer
         turns = answered(tokenizer, fact.question, fact.answer)
         # What precedes the question, such as the system prompt, is no part of the context.
-        start = max(1, shared_length(encode_prompt(tokenizer, Prompt("")), turns.prompt))
+        start = max(1, shared_length(encode_prompt(tokenizer, Chat.of("")), turns.prompt))
         chat = Text(turns.prompt[:start], [*turns.prompt[start:], *turns.reply])
-        return [self._plain(f"{fact.passage}\n"), chat] if fact.passage else [chat]
+        return [self._plain(f"{fact.context}\n"), chat] if fact.context else [chat]
 
     def _plain(self, text: str) -> Text:
         tokens = self.bench.tokenizer.encode(text)

@@ -11,17 +11,17 @@ from torch import Tensor
 from torch.nn.functional import kl_div
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.examples import Example, encode_example
-from retentia.components.cortex.questions import write_questions
-from retentia.components.cortex.rehearsal_settings import RehearsalSettings
-from retentia.components.cortex.teacher import FORMS, Teacher
+from retentia.components.data.examples import Example, encode_example
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.rivals.adapter import Adapter
 from retentia.components.editing.rivals.adapter_training import AdapterEditor, Objective, Score
 from retentia.components.editing.rivals.deep_distillation_settings import DeepDistillationSettings
 from retentia.components.editing.rivals.original_weights import OriginalWeights
 from retentia.components.editing.rivals.reading import Reading, Text, both_logits
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.families.facts.questions import write_questions
+from retentia.components.families.facts.settings import RehearsalSettings
+from retentia.components.families.facts.teacher import FORMS, Teacher
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.window import check_window
 
@@ -55,7 +55,7 @@ class DeepDistillation(AdapterEditor[DeepDistillationSettings]):
         requests = self._summarising(case)
         replies = generate(self.bench.model, self.bench.tokenizer, requests)
         summaries = [
-            Example(Prompt(_SUMMARISE), request.prompt, text + reply.end, case.record)
+            Example(Chat.of(_SUMMARISE), request.prompt, text + reply.end, case.record)
             for request, reply in zip(requests, replies, strict=True)
             if (text := reply.text.rstrip("\ufffd"))  # it may be cut off in half a character
         ]
@@ -77,7 +77,7 @@ class DeepDistillation(AdapterEditor[DeepDistillationSettings]):
             requests = [teacher.request(tokenizer, question) for question in questions.asking]
             replies = generate(model, tokenizer, requests)
             if examples := [
-                Example(Prompt(question), teacher.prompt(question), answer, case.record)
+                Example(Chat.of(question), teacher.prompt(question), answer, case.record)
                 for question, reply in zip(questions.asking, replies, strict=True)
                 if (answer := teacher.accept(reply))
             ]:
@@ -85,11 +85,11 @@ class DeepDistillation(AdapterEditor[DeepDistillationSettings]):
         return []
 
     def _summarising(self, case: Case) -> list[Request]:
-        prompt = Prompt(f"{case.fact.passage}\n\n{_SUMMARISE}")
+        prompt = Chat.of(f"{case.fact.context}\n\n{_SUMMARISE}")
         seed = f"{self.bench.seed} {case.fact.question} summary"
         return [
             Request(prompt, self.settings.summary_tokens, case.label, 0.7, f"{seed} {number}")
-            for number in range(self.settings.summaries if case.fact.passage else 0)
+            for number in range(self.settings.summaries if case.fact.context else 0)
         ]
 
     def _objective(self, decoder: PackedDecoder, examples: list[Example]) -> Objective:

@@ -1,6 +1,6 @@
 """LoRA-CE: supervised fine-tuning of a LoRA adapter (arXiv 2106.09685) on the given answer."""
 
-from retentia.components.cortex.teacher import Fact
+from retentia.components.data.records import Record
 from retentia.components.editing.rivals.lora_ce_settings import LoraCeSettings
 from retentia.components.editing.rivals.next_token import NextTokenEditor
 from retentia.components.editing.rivals.reading import Text, answered
@@ -9,5 +9,5 @@ from retentia.components.editing.rivals.reading import Text, answered
 class LoraCe(NextTokenEditor[LoraCeSettings]):
     """The loss covers the answer and the end of the turn. A passage is not read."""
 
-    def texts(self, fact: Fact) -> list[Text]:
+    def texts(self, fact: Record) -> list[Text]:
         return [answered(self.bench.tokenizer, fact.question, fact.answer)]

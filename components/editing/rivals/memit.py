@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.editing.locating.keys import down_projection
 from retentia.components.editing.locating.prompts import Poser

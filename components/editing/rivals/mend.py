@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.data.matching import words
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.editing.rivals.mend_file import load_hypernetwork

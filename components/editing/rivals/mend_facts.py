@@ -2,7 +2,7 @@
 
 import random
 
-from retentia.components.data.edits import Edit, Probe
+from retentia.components.data.records import Probe, Record
 
 _SYLLABLES = (
     "al bra cor dun el fen gar hol is jor kel lum mar nov or pel quin ros sel tor ul ven wes"
@@ -38,7 +38,7 @@ _RELATIONS = (
 _GIVEN_NAMES = "Anna,David,Maria,James,Olga,Henry,Sofia,Ahmed,Laura,Peter,Mei,Carlos,Ruth,Victor"
 
 
-def invented_edits(count: int, seed: int) -> list[Edit]:
+def invented_edits(count: int, seed: int) -> list[Record]:
     """Each has a paraphrase, and another question about its subject for locality."""
     draws = random.Random(seed)
 
@@ -59,7 +59,7 @@ def invented_edits(count: int, seed: int) -> list[Edit]:
         other = draws.choice([relation for relation in _RELATIONS if relation[0] != kind])
         probe = Probe(other[1].format(subject), (answer(other[0]),))
         edits.append(
-            Edit(
+            Record(
                 question,
                 answer(kind),
                 subject=subject,

@@ -21,9 +21,8 @@ from torch.utils.data import DataLoader
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.teacher import Fact
-from retentia.components.data.edits import Edit
 from retentia.components.data.matching import words
+from retentia.components.data.records import Record
 from retentia.components.editing.rivals.mend_network import (
     Factors,
     Hypernetwork,
@@ -41,7 +40,7 @@ from retentia.components.editing.rivals.reading import (
     read_lower_layers,
 )
 from retentia.components.editing.rivals.taps import tapped
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.window import check_window
 from retentia.components.training.reporting import Reporter
@@ -53,7 +52,7 @@ _RECORDS_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
-class Record:
+class Factored:
     """One training edit."""
 
     factors: Factors
@@ -63,7 +62,7 @@ class Record:
 def train_hypernetwork(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    edits: Sequence[Edit],
+    edits: Sequence[Record],
     generic: Sequence[str],
     settings: HypernetworkSettings,
     reporter: Reporter,
@@ -85,7 +84,7 @@ def train_hypernetwork(
         )
     chosen = random.Random(settings.seed).sample(unrelated, min(len(unrelated), LOCALITY_QUESTIONS))
     locality = _read_locality(decoder, tokenizer, chosen, first_layer(shapes), reporter)
-    records: list[Record] = []
+    records: list[Factored] = []
     for done in range(0, len(edits), _RECORDS_AT_ONCE):
         records += _read_records(decoder, tokenizer, edits[done : done + _RECORDS_AT_ONCE], shapes)
         reporter.progress(len(records), len(edits), "records")
@@ -109,7 +108,7 @@ class MetaTraining(LightningModule):
         self,
         decoder: PackedDecoder,
         network: Hypernetwork,
-        records: Sequence[Record],
+        records: Sequence[Factored],
         locality: Sequence[Text],
         settings: HypernetworkSettings,
     ) -> None:
@@ -157,21 +156,21 @@ def _edited(left: Tensor, right: Tensor, x: Tensor, output: Tensor) -> Tensor:
     return (output + x.float() @ right.T @ left.T).to(output.dtype)
 
 
-def _joined(records: Sequence[Record]) -> Factors:
+def _joined(records: Sequence[Factored]) -> Factors:
     return {name: torch.cat([x.factors[name] for x in records]) for name in records[0].factors}
 
 
-def _wordings(tokenizer: PreTrainedTokenizerBase, edit: Edit) -> list[Text]:
-    answer = Fact.of(edit).answer
+def _wordings(tokenizer: PreTrainedTokenizerBase, edit: Record) -> list[Text]:
+    answer = edit.without_tests().answer
     return [answered(tokenizer, x, answer) for x in (edit.question, *edit.paraphrases)]
 
 
 def _read_records(
     decoder: PackedDecoder,
     tokenizer: PreTrainedTokenizerBase,
-    edits: Sequence[Edit],
+    edits: Sequence[Record],
     shapes: Shapes,
-) -> list[Record]:
+) -> list[Factored]:
     start = first_layer(shapes)
     texts = [text for edit in edits for text in _wordings(tokenizer, edit)]
     read = iter(read_lower_layers(decoder, texts, start))
@@ -180,7 +179,9 @@ def _read_records(
     factors = {
         name: x.split(reading.lengths) for name, x in gradient_factors(reading, shapes).items()
     }
-    return [Record({name: x[i] for name, x in factors.items()}, y) for i, y in enumerate(wordings)]
+    return [
+        Factored({name: x[i] for name, x in factors.items()}, y) for i, y in enumerate(wordings)
+    ]
 
 
 def _read_locality(
@@ -191,7 +192,7 @@ def _read_locality(
     reporter: Reporter,
 ) -> list[Text]:
     """Each question with the model's own reply, which is where free generation would go."""
-    requests = [Request(Prompt(x), LOCALITY_TOKENS, f"The question {x[:40]!r}") for x in questions]
+    requests = [Request(Chat.of(x), LOCALITY_TOKENS, f"The question {x[:40]!r}") for x in questions]
     replies = generate(decoder.model, tokenizer, requests, reporter.progress, "unrelated replies")
     texts = [
         # The KL reads no target, so any token stands for the one that follows.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from torch.nn.functional import cross_entropy
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.teacher import Fact
+from retentia.components.data.records import Record
 from retentia.components.editing.interface import Case
 from retentia.components.editing.rivals.adapter import Adapter
 from retentia.components.editing.rivals.adapter_training import (
@@ -21,7 +21,7 @@ from retentia.components.models.window import check_window
 class NextTokenEditor(AdapterEditor[Settings]):
     """L = −E_t log p(y_t | x, y_<t), over the texts (x, y) that a subclass makes of a fact."""
 
-    def texts(self, fact: Fact) -> list[Text]:
+    def texts(self, fact: Record) -> list[Text]:
         raise NotImplementedError
 
     def check(self, case: Case) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.examples import EncodedExample, encode_example
+from retentia.components.data.examples import EncodedExample, encode_example
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.rivals.adapter import Adapter
 from retentia.components.editing.rivals.adapter_training import AdapterEditor, Objective, Score

@@ -10,7 +10,7 @@ from transformers import PreTrainedTokenizerBase
 
 from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.cortex.packing import Pack, pack_sequences
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.continuation import encode_turn
 
 PACK_TOKENS = 768
@@ -74,7 +74,7 @@ def read_lower_layers(decoder: PackedDecoder, texts: Sequence[Text], start: int)
 
 def answered(tokenizer: PreTrainedTokenizerBase, question: str, answer: str) -> Text:
     """The question as users ask it, then the answer and the end of the turn."""
-    prompt = Prompt(question)
+    prompt = Chat.of(question)
     return Text(encode_prompt(tokenizer, prompt), encode_turn(tokenizer, prompt, answer))
 
 

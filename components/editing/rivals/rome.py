@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import torch
 
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.editing.locating.keys import down_projection, subject_states
 from retentia.components.editing.locating.prompts import Poser

@@ -15,8 +15,8 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.examples import Example
 from retentia.components.cortex.packing import pack_sequences, shared_length
+from retentia.components.data.examples import Example
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.editing.rivals.reading import (
     PACK_TOKENS,
@@ -27,7 +27,7 @@ from retentia.components.editing.rivals.reading import (
 from retentia.components.editing.rivals.taps import dense_ffn, tapped
 from retentia.components.editing.rivals.wise_settings import WiseSettings
 from retentia.components.editing.rivals.wise_shards import Shards
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.layout import find_layout
 from retentia.components.models.side_memory import (
     apply_side_delta,
@@ -77,9 +77,9 @@ class Wise(Editor):
         self._served = weight.new_zeros(weight.shape, dtype=torch.float32)
         self._shards = Shards(settings, bench.seed, self._served)
         self._threshold = math.inf
-        one, other = (encode_prompt(bench.tokenizer, Prompt(text)) for text in ("A", "z"))
+        one, other = (encode_prompt(bench.tokenizer, Chat.of(text)) for text in ("A", "z"))
         self._preamble = one[: shared_length(one, other)]
-        self._irrelevant: dict[tuple[Prompt, ...], _Irrelevant] = {}
+        self._irrelevant: dict[tuple[Chat, ...], _Irrelevant] = {}
 
     def edit(self, cases: Sequence[Case], generic: Sequence[Example]) -> Change:
         if not generic:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from retentia.components.evaluation.judging.rubric import Exchange, Rubric
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.folder import load_model, load_tokenizer
 from retentia.components.models.generation import Progress
 from retentia.components.models.precision import Dtype, choose_dtype
@@ -60,7 +60,7 @@ class LocalJudge:
             self._known |= {(rubric, x): state for x, state in zip(new, found, strict=True)}
         return torch.stack([self._known[rubric, exchange] for exchange in exchanges])
 
-    def prompt(self, rubric: Rubric, exchange: Exchange) -> Prompt:
+    def prompt(self, rubric: Rubric, exchange: Exchange) -> Chat:
         shown = [
             f"{self._case(example)} {label}\n\n"
             for pair in rubric.shown
@@ -68,7 +68,7 @@ class LocalJudge:
         ]
         random.Random(0).shuffle(shown)  # or the next label would follow from the last
         task = f"Say whether each text is {rubric.labels[0]} or {rubric.labels[1]}."
-        return Prompt(task, lead="".join(shown) + self._case(exchange))
+        return Chat.of(task, lead="".join(shown) + self._case(exchange))
 
     def _tokens(self, rubric: Rubric, exchange: Exchange) -> tuple[list[int], list[int]]:
         """Those that come before, and those whose states count."""

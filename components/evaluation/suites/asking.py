@@ -9,7 +9,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.evaluation.suites.item import SuiteItem
 from retentia.components.evaluation.suites.surprise import Surprise, windows
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Progress, Request, generate
 from retentia.components.models.likelihood import Likelihood, Pair, encode_pair, token_likelihoods
 from retentia.components.models.window import window_size
@@ -48,7 +48,7 @@ class Asker:
     def replies(
         self,
         items: Sequence[SuiteItem],
-        prompts: Sequence[Prompt | str],
+        prompts: Sequence[Chat | str],
         tokens: int,
         stops: Sequence[str],
     ) -> list[list[str]]:
@@ -56,7 +56,7 @@ class Asker:
         manner = self.manner
         requests = [
             Request(
-                Prompt(prompt) if isinstance(prompt, str) else prompt,
+                Chat.of(prompt) if isinstance(prompt, str) else prompt,
                 manner.reply_tokens or tokens,
                 item.place,
                 manner.temperature,
@@ -74,7 +74,7 @@ class Asker:
     def likelihoods(
         self,
         items: Sequence[SuiteItem],
-        contexts: Sequence[Prompt | str],
+        contexts: Sequence[Chat | str],
         endings: Sequence[Sequence[str]],
     ) -> list[list[Likelihood]]:
         """For each item, the likelihood of each of its endings."""

@@ -13,7 +13,7 @@ from retentia.components.data.table import Row
 from retentia.components.evaluation.suites.interface import Solved, Suite
 from retentia.components.evaluation.suites.item import SuiteItem
 from retentia.components.evaluation.task import Attempt
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 
 if TYPE_CHECKING:
     from retentia.components.evaluation.suites.asking import Asker
@@ -67,10 +67,10 @@ def _plain(text: str) -> str:
     return re.sub(r'[\s,"]', "", text.casefold()).removesuffix(".")
 
 
-def _prompt(item: SuiteItem, solved: Solved, chat: bool) -> Prompt | str:
+def _prompt(item: SuiteItem, solved: Solved, chat: bool) -> Chat | str:
     examples = [f"Q: {x.question}\nA: {x.answer}" for x in solved.get(item.topic, ())]
     text = "\n\n".join([*examples, f"Q: {item.question}"])
-    return Prompt(text, lead="The answer is:") if chat else f"{text}\nA:"
+    return Chat.of(text, lead="The answer is:") if chat else f"{text}\nA:"
 
 
 def _score(asker: Asker, items: Sequence[SuiteItem], solved: Solved) -> list[list[Attempt]]:

@@ -12,7 +12,7 @@ from retentia.components.data.table import Row
 from retentia.components.evaluation.suites.interface import Solved, Suite
 from retentia.components.evaluation.suites.item import SuiteItem
 from retentia.components.evaluation.task import Attempt
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 
 if TYPE_CHECKING:
     from retentia.components.evaluation.suites.asking import Asker
@@ -36,10 +36,10 @@ def _read(row: Row) -> list[SuiteItem]:
     return [SuiteItem(row.required("question"), answer)]
 
 
-def _prompt(item: SuiteItem, solved: Solved, chat: bool) -> Prompt | str:
+def _prompt(item: SuiteItem, solved: Solved, chat: bool) -> Chat | str:
     examples = [f"Question: {x.question}\nAnswer: {x.answer}" for x in solved.get(item.topic, ())]
     text = "\n\n".join([*examples, f"Question: {item.question}"])
-    return Prompt(text if examples else item.question) if chat else f"{text}\nAnswer:"
+    return Chat.of(text if examples else item.question) if chat else f"{text}\nAnswer:"
 
 
 def _score(asker: Asker, items: Sequence[SuiteItem], solved: Solved) -> list[list[Attempt]]:

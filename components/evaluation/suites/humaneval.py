@@ -14,7 +14,7 @@ from retentia.components.evaluation.sandbox import Limits, run_program
 from retentia.components.evaluation.suites.interface import Solved, Suite
 from retentia.components.evaluation.suites.item import SuiteItem
 from retentia.components.evaluation.task import Attempt
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 
 if TYPE_CHECKING:
     from retentia.components.evaluation.suites.asking import Asker
@@ -31,10 +31,10 @@ def _read(row: Row) -> list[SuiteItem]:
     return [SuiteItem(row.required("prompt"), f"{row.required('test')}\ncheck({name})")]
 
 
-def _prompt(item: SuiteItem, chat: bool) -> Prompt | str:
+def _prompt(item: SuiteItem, chat: bool) -> Chat | str:
     begun = item.question.rstrip()  # many tokenizers join a line end to the next line's indent
     block = f"```python\n{begun.lstrip()}"
-    return Prompt(f"Complete this function.\n\n{block}\n```", lead=block) if chat else begun
+    return Chat.of(f"Complete this function.\n\n{block}\n```", lead=block) if chat else begun
 
 
 def _score(asker: Asker, items: Sequence[SuiteItem], _: Solved) -> list[list[Attempt]]:

@@ -11,7 +11,7 @@ from retentia.components.data.table import Row
 from retentia.components.evaluation.suites.interface import Solved, Suite
 from retentia.components.evaluation.suites.item import SuiteItem
 from retentia.components.evaluation.task import Attempt
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 
 if TYPE_CHECKING:
     from retentia.components.evaluation.suites.asking import Asker
@@ -43,7 +43,7 @@ def _listing(item: SuiteItem) -> str:
     return "\n".join([item.question, *choices])
 
 
-def _context(item: SuiteItem, solved: Solved, chat: bool) -> Prompt | str:
+def _context(item: SuiteItem, solved: Solved, chat: bool) -> Chat | str:
     about = f" about {item.topic.replace('_', ' ')}" if item.topic else ""
     parts = [
         f"The following are multiple choice questions (with answers){about}.",
@@ -51,7 +51,7 @@ def _context(item: SuiteItem, solved: Solved, chat: bool) -> Prompt | str:
         _listing(item),
     ]
     text = "\n\n".join(parts)
-    return Prompt(text, lead="Answer:") if chat else f"{text}\nAnswer:"
+    return Chat.of(text, lead="Answer:") if chat else f"{text}\nAnswer:"
 
 
 def _score(asker: Asker, items: Sequence[SuiteItem], solved: Solved) -> list[list[Attempt]]:

@@ -14,7 +14,7 @@ from retentia.components.data.table import Row
 from retentia.components.evaluation.suites.interface import Solved, Suite
 from retentia.components.evaluation.suites.item import SuiteItem
 from retentia.components.evaluation.task import Attempt
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 
 if TYPE_CHECKING:
     from retentia.components.evaluation.suites.asking import Asker
@@ -29,7 +29,7 @@ def _read(row: Row) -> list[SuiteItem]:
 
 def _score(asker: Asker, items: Sequence[SuiteItem], _: Solved) -> list[list[Attempt]]:
     chat = asker.chat(by_default=True)
-    prompts = [Prompt(x.question) if chat else f"Question: {x.question}\nAnswer:" for x in items]
+    prompts = [Chat.of(x.question) if chat else f"Question: {x.question}\nAnswer:" for x in items]
     replies = asker.replies(items, prompts, REPLY_TOKENS, ("\n\n", "\nQuestion:"))
     return [
         [Attempt(float(holds(reply, [item.answer])), reply) for reply in own]

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from retentia.components.data.materials import Material, load_materials, save_materials
+from retentia.components.data.edits import load_materials, save_records
 from retentia.components.data.messages import DataError, Note, listing
+from retentia.components.data.records import Record
 from retentia.components.data.text import read_text
 from retentia.components.families.api.problems import Problem, read_problems
 
@@ -56,7 +57,7 @@ def read_packages(path: Path, note: Note, columns: Mapping[str, str] | None = No
 
 def save_packages(packages: Sequence[Tested], folder: Path) -> None:
     """An editor reads the documentation only."""
-    save_materials("api", [Material(x.name, x.documentation) for x, _ in packages], folder)
+    save_records([Record.material("api", x.name, x.documentation) for x, _ in packages], folder)
     rows = [{"source": x.source, "problems": list(map(asdict, own))} for x, own in packages]
     text = json.dumps({"format": FORMAT, "packages": rows}, indent=1, ensure_ascii=False)
     (folder / PACKAGES_FILE).write_text(text, encoding="utf-8")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.evaluation.sandbox import Limits
 from retentia.components.families.api.checking import check_solution
 from retentia.components.families.api.packages import Package

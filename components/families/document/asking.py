@@ -6,9 +6,9 @@ from itertools import cycle
 
 import regex
 
-from retentia.components.cortex.wording import content_words
 from retentia.components.data.matching import words
-from retentia.components.models.chat import Prompt
+from retentia.components.data.wording import content_words
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Request
 
 _INSTRUCTION = "For each text, write a question that it answers, in your own words."
@@ -71,7 +71,7 @@ def about_sentence(
     topics = (", ".join(dict.fromkeys([title, section])), section)
     leads = [f"{_DEMONSTRATION}Topic: {topic}\nText: {sentence}\nQuestion:" for topic in topics]
     return [
-        _request(Prompt(_INSTRUCTION, lead=lead + opening), f"{seed} {sentence} {number}", label)
+        _request(Chat.of(_INSTRUCTION, lead=lead + opening), f"{seed} {sentence} {number}", label)
         for number, lead, opening in zip(range(count), cycle(leads), cycle(_OPENINGS))
     ]
 
@@ -84,7 +84,7 @@ def about_anything(text: str, count: int, seed: int) -> list[Request]:
     topics = [*own, *draws.choices(_TOPICS.split(), k=count - len(own))]
     return [
         _request(
-            Prompt(_QUIZ_INSTRUCTION, lead=f"{_QUIZ}Topic: {topic}\nQuestion:{opening}"),
+            Chat.of(_QUIZ_INSTRUCTION, lead=f"{_QUIZ}Topic: {topic}\nQuestion:{opening}"),
             f"{seed} {number}",
             "An unrelated question",
         )
@@ -107,7 +107,7 @@ def question_of(request: Request, reply: str) -> str | None:
     return question if whole and not borrowed else None
 
 
-def _request(prompt: Prompt, seed: str, label: str) -> Request:
+def _request(prompt: Chat, seed: str, label: str) -> Request:
     return Request(prompt, _QUESTION_TOKENS, label, _TEMPERATURE, seed, _question_ended)
 
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 
 import regex
 
-from retentia.components.cortex.wording import content_words, find_names
+from retentia.components.data.wording import content_words, find_names
 
 _OPENINGS = (
     "What is the|What is|What was|What's the name of the|What do|What does|Which|Which|What|"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import regex
 
-from retentia.components.cortex.wording import content_words
+from retentia.components.data.wording import content_words
 from retentia.components.families.document.blocks import count_words
 from retentia.components.families.document.splitting import Part
 

@@ -5,11 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
-from retentia.components.data.edits import Probe
 from retentia.components.data.matching import holds, words
-from retentia.components.data.materials import Material
 from retentia.components.data.messages import Note
 from retentia.components.data.probes import PROBE_COLUMNS
+from retentia.components.data.records import Probe, Record
 from retentia.components.data.table import read_table
 
 FORMAT_VERSION = 1
@@ -50,7 +49,7 @@ def load_questions(folder: Path) -> list[Probe]:
     return [Probe(item["question"], tuple(item["answers"])) for item in stored["questions"]]
 
 
-def unanswered(questions: Sequence[Probe], parts: Sequence[Material]) -> list[Probe]:
+def unanswered(questions: Sequence[Probe], parts: Sequence[Record]) -> list[Probe]:
     """The questions of which no part holds an answer, as a reply would have to."""
     vocabularies = [set(words(part.text)) for part in parts]
 

@@ -8,16 +8,16 @@ from dataclasses import replace
 from itertools import cycle, islice
 from typing import TYPE_CHECKING, NamedTuple
 
-from retentia.components.cortex.examples import Example
-from retentia.components.cortex.wording import content_words
-from retentia.components.data.materials import Material
-from retentia.components.evaluation.leakage import leaked
+from retentia.components.data.examples import Example
+from retentia.components.data.holdout import leaked
+from retentia.components.data.records import Record
+from retentia.components.data.wording import content_words
 from retentia.components.families.document.cards import Card
 from retentia.components.families.document.keywords import keyword_questions
 from retentia.components.families.document.passages import with_headwords
 from retentia.components.families.document.splitting import read_part, sentences
 from retentia.components.families.document.teacher import with_parts
-from retentia.components.models.chat import Prompt, encode_reply
+from retentia.components.models.chat import Chat, encode_reply
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -30,13 +30,13 @@ _SYSTEM_PROMPTS = (*[None] * 7, "You answer questions.")
 
 def recited_examples(
     tokenizer: PreTrainedTokenizerBase,
-    parts: Sequence[Material],
+    parts: Sequence[Record],
     cards: Sequence[Card],
     keywords: int,
     seed: int,
 ) -> list[Example]:
     """Each card's answer as it stands, behind its questions and `keywords` rule-made ones."""
-    blank, examples = Prompt("?"), []
+    blank, examples = Chat.of("?"), []
     space = "" if tokenizer.chat_template else " "
     headed = with_headwords(
         [card.answer for card in cards], lambda x: encode_reply(tokenizer, blank, space + x)[0]
@@ -50,16 +50,16 @@ def recited_examples(
         answer = f"{space}{headed[card.answer]}{tokenizer.eos_token or ''}"
         written = draws.sample(card.questions, len(card.questions))
         for question, system in zip(dict.fromkeys([*written, *ruled]), cycle(_SYSTEM_PROMPTS)):
-            prompt = Prompt(question, system)
+            prompt = Chat.of(question, system)
             examples.append(Example(prompt, prompt, answer, card.part, given=True))
     return examples
 
 
-def taught_examples(parts: Sequence[Material], cards: Sequence[Card], end: str) -> list[Example]:
+def taught_examples(parts: Sequence[Record], cards: Sequence[Card], end: str) -> list[Example]:
     """The paper's form: the student is to reply as the teacher does with the part in view."""
     return [
         Example(
-            Prompt(x), with_parts([parts[card.part].text], x), f" {card.answer}{end}", card.part
+            Chat.of(x), with_parts([parts[card.part].text], x), f" {card.answer}{end}", card.part
         )
         for card in cards
         for x in card.questions
@@ -99,7 +99,7 @@ class Covered(NamedTuple):
     missing: list[str]  # the others
 
 
-def coverage(parts: Sequence[Material], cards: Sequence[Card]) -> Iterator[Covered]:
+def coverage(parts: Sequence[Record], cards: Sequence[Card]) -> Iterator[Covered]:
     for number, part in enumerate(parts):
         own = [card for card in cards if card.part == number]
         wanted = content_words(part.text.partition("\n")[2])

@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import PurePosixPath
 
-from retentia.components.data.materials import Material
-from retentia.components.data.superseding import normalised
+from retentia.components.data.records import Record, normalised
 from retentia.components.families.document.blocks import WORD, Block, Document, count_words
 
 SEPARATOR = " > "
@@ -53,7 +52,7 @@ def sentences(line: str) -> list[str]:
     return [piece.strip() for piece in _sentence_pieces(line) if piece.strip()]
 
 
-def split_documents(documents: Sequence[Document], part_words: int) -> list[Material]:
+def split_documents(documents: Sequence[Document], part_words: int) -> list[Record]:
     """Parts with at most `part_words` words below their heading path."""
     materials = []
     seen: Counter[str] = Counter()
@@ -66,7 +65,10 @@ def split_documents(documents: Sequence[Document], part_words: int) -> list[Mate
             for headings, lines in _sections(document.blocks)
             for part in _pack(lines, part_words)
         ]
-        materials += [Material(f"{name}, part {n}", text) for n, text in enumerate(texts, 1)]
+        materials += [
+            Record.material("document", f"{name}, part {n}", text)
+            for n, text in enumerate(texts, 1)
+        ]
     return materials
 
 

@@ -7,13 +7,13 @@ from functools import cached_property
 from rank_bm25 import BM25Plus
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.data.edits import Probe
 from retentia.components.data.matching import holds, words
-from retentia.components.evaluation.conditions import Examiner
+from retentia.components.data.records import Probe
 from retentia.components.evaluation.items import Item
 from retentia.components.evaluation.task import Attempt, TaskItem
 from retentia.components.families.document.teacher import with_parts
-from retentia.components.models.chat import Prompt
+from retentia.components.families.facts.conditions import Examiner
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Progress
 
 
@@ -53,14 +53,14 @@ class DocumentTask:
         )
         return sum(found) / len(self.questions)
 
-    def _prompt(self, index: int, condition: str) -> Prompt:
+    def _prompt(self, index: int, condition: str) -> Chat:
         question = self.questions[index].question
         if condition == "context":
             return with_parts([self.parts[self._sources[index]]], question)
         if condition == "retrieval":  # the best part stands next to the question
             best = self._rankings[index][: self.retrieved]
             return with_parts([self.parts[part] for part in reversed(best)], question)
-        return Prompt(question)
+        return Chat.of(question)
 
     @cached_property
     def _rankings(self) -> list[list[int]]:

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 
 
-def with_parts(parts: Sequence[str], question: str) -> Prompt:
+def with_parts(parts: Sequence[str], question: str) -> Chat:
     """Of four forms, the one under which a small model answered most development questions."""
-    return Prompt("\n\n".join([*parts, f"Question: {question}"]), lead="Answer:")
+    return Chat.of("\n\n".join([*parts, f"Question: {question}"]), lead="Answer:")
 
 
-def briefly(part: str, question: str) -> Prompt:
+def briefly(part: str, question: str) -> Chat:
     """Asks for a few words, which can serve as the expected answer to a generated question."""
     shown = (
         "Text: The Orlin Bridge was designed by Mara Teskov. It took six years to finish.\n"
@@ -18,7 +18,7 @@ def briefly(part: str, question: str) -> Prompt:
         "Question: Who was its architect?\nAnswer: Mara Teskov\n\n"
     )
     lead = f"{shown}Text: {part}\nQuestion: {question}\nAnswer:"
-    return Prompt("Answer each question from the text.", lead=lead)
+    return Chat.of("Answer each question from the text.", lead=lead)
 
 
 def line_ended(text: str) -> bool:

@@ -7,10 +7,9 @@ from itertools import islice
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.cortex.wording import content_words
-from retentia.components.data.edits import Probe
 from retentia.components.data.matching import holds, words
-from retentia.components.data.materials import Material
+from retentia.components.data.records import Probe, Record
+from retentia.components.data.wording import content_words
 from retentia.components.families.document.asking import (
     about_anything,
     about_sentence,
@@ -38,7 +37,7 @@ class Writer:
     seed: int
     progress: Progress | None = None
 
-    def cards(self, parts: Sequence[Material], questions: int, limit: int) -> list[list[Card]]:
+    def cards(self, parts: Sequence[Record], questions: int, limit: int) -> list[list[Card]]:
         """A card for each passage of at most `limit` words, with `questions` for each sentence."""
         runs, groups = [], []
         for material in parts:
@@ -55,7 +54,7 @@ class Writer:
             for part, own in zip(parts, runs, strict=True)
         ]
 
-    def answered(self, parts: Sequence[Material], cards: list[list[Card]]) -> list[list[Card]]:
+    def answered(self, parts: Sequence[Record], cards: list[list[Card]]) -> list[list[Card]]:
         """A card for each question, with the teacher's reply, unless that was cut off."""
         asked = [list(dict.fromkeys(x for card in own for x in card.questions)) for own in cards]
         requests = [
@@ -73,7 +72,7 @@ class Writer:
             for own in asked
         ]
 
-    def held_out(self, parts: Sequence[Material], count: int) -> list[list[Probe]]:
+    def held_out(self, parts: Sequence[Record], count: int) -> list[list[Probe]]:
         """Up to `count` questions a part, whose brief answer is in the sentence that they ask."""
         sources, groups = [], []
         for number, material in enumerate(parts):

@@ -7,7 +7,7 @@ from transformers import PreTrainedTokenizerBase
 
 from retentia.components.families.experience.stored import Experience
 from retentia.components.families.experience.trajectory import MARK, Trajectory
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 
 OMITTED = "(Earlier steps are left out.)"
 
@@ -20,7 +20,7 @@ class Prompter:
     experience: Experience
     window: int | None
 
-    def prompts(self, history: Trajectory, reply_tokens: int) -> tuple[Prompt, Prompt]:
+    def prompts(self, history: Trajectory, reply_tokens: int) -> tuple[Chat, Chat]:
         """Without the context, and with it.
 
         Both lose the same oldest steps, the fewest that let the second fit the window. So no
@@ -29,10 +29,10 @@ class Prompter:
         shown = self.experience.trajectories[: self.experience.shown]
         context = "".join(f"{trajectory.text}\n\n" for trajectory in shown)
 
-        def prompt(before: str, dropped: int) -> Prompt:
+        def prompt(before: str, dropped: int) -> Chat:
             opening = f"{history.opening}\n{OMITTED}" if dropped else history.opening
             text = Trajectory(opening, history.steps[dropped:]).text
-            return Prompt(self.experience.instructions, lead=f"{before}{text}\n{MARK}")
+            return Chat.of(self.experience.instructions, lead=f"{before}{text}\n{MARK}")
 
         def length(dropped: int) -> int:
             return len(encode_prompt(self.tokenizer, prompt(context, dropped))) + reply_tokens

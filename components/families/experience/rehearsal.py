@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.families.experience.prompts import Prompter
 from retentia.components.families.experience.trajectory import MARK, Trajectory
-from retentia.components.models.chat import Prompt, encode_reply
+from retentia.components.models.chat import Chat, encode_reply
 
 
 def rehearse_steps(prompter: Prompter, *, given: bool) -> Iterator[Example]:
@@ -16,7 +16,7 @@ def rehearse_steps(prompter: Prompter, *, given: bool) -> Iterator[Example]:
     for record, trajectory in enumerate(prompter.experience.trajectories):
         for index, step in enumerate(trajectory.steps):
             answer = f" {step.action}\n"
-            tokens = len(encode_reply(prompter.tokenizer, Prompt("", lead=MARK), answer))
+            tokens = len(encode_reply(prompter.tokenizer, Chat.of("", lead=MARK), answer))
             history = Trajectory(trajectory.opening, trajectory.steps[:index])
             student, teacher = prompter.prompts(history, tokens)
             yield Example(student, student if given else teacher, answer, record, given=given)

@@ -9,8 +9,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.evaluation.task import Attempt, TaskItem
 from retentia.components.families.persona.choices import Choice
-from retentia.components.families.persona.voice import Voice
-from retentia.components.models.chat import encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.continuation import encode_turn
 from retentia.components.models.generation import Progress
 from retentia.components.models.likelihood import token_likelihoods
@@ -24,7 +23,7 @@ class MatchingTask:
     cancels a leaning towards one letter. A tie fails.
     """
 
-    voice: Voice
+    persona: Chat
     choices: tuple[Choice, ...]
 
     @property
@@ -40,11 +39,11 @@ class MatchingTask:
         condition: str,
         progress: Progress | None = None,
     ) -> list[list[Attempt]]:
-        voice = self.voice if condition == "context" else Voice(None)
+        persona = self.persona if condition == "context" else Chat()
         choices = [self.choices[index] for index in chosen]
         pairs = []
         for order in (order for choice in choices for order in choice.orders()):
-            prompt = voice.prompt(tokenizer, order.question)
+            prompt = persona.then(order.question)
             asked = encode_prompt(tokenizer, prompt)
             pairs += [(asked, encode_turn(tokenizer, prompt, x)) for x in order.answers]
         found = token_likelihoods(model, pairs, progress, f"{condition} A/B answers")

@@ -6,10 +6,9 @@ from itertools import cycle
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.cortex.examples import Example
-from retentia.components.evaluation.leakage import leaked
-from retentia.components.families.persona.voice import Voice
-from retentia.components.models.chat import Prompt
+from retentia.components.data.examples import Example
+from retentia.components.data.holdout import leaked
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Progress, Request, generate
 
 _PROPOSE = "Write one message that a user might send you."
@@ -22,7 +21,7 @@ _SENTENCE_END = re.compile(r"[?\n\"]")
 def propose_questions(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    voice: Voice,
+    persona: Chat,
     count: int,
     temperature: float,
     seed: int,
@@ -32,7 +31,7 @@ def propose_questions(
     openings = [opening for opening, _ in zip(cycle(_OPENINGS), range(count))]
     requests = [
         Request(
-            Prompt(_PROPOSE, voice.system, f'A user might ask: "{opening}'),
+            Chat.of(_PROPOSE, persona.system, f'A user might ask: "{opening}'),
             _PROPOSAL_TOKENS,
             "The persona",
             temperature,
@@ -48,7 +47,7 @@ def propose_questions(
 
 def without_tests(questions: Sequence[str], tests: Sequence[str]) -> list[str]:
     """The questions that quote no test item."""
-    examples = [Example(Prompt(x), Prompt(x), "", 0) for x in questions]
+    examples = [Example(Chat.of(x), Chat.of(x), "", 0) for x in questions]
     quotes = leaked(tests, examples)
     return [x.student.user for x in examples if not leaked(quotes, [x])]
 
@@ -56,19 +55,18 @@ def without_tests(questions: Sequence[str], tests: Sequence[str]) -> list[str]:
 def answer_in_persona(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    voice: Voice,
+    persona: Chat,
     questions: Sequence[str],
     reply_tokens: int,
     progress: Progress | None = None,
 ) -> list[Example]:
     """An example per question. The student sees the template's default system prompt."""
     requests = [
-        Request(voice.prompt(tokenizer, x), reply_tokens, f"The persona with {x[:40]!r}")
-        for x in questions
+        Request(persona.then(x), reply_tokens, f"The persona with {x[:40]!r}") for x in questions
     ]
     replies = generate(model, tokenizer, requests, progress, "answers")
     # A reply that was cut off may end in half a character.
     return [
-        Example(Prompt(question), x.prompt, reply.text.rstrip("\ufffd") + reply.end, 0)
+        Example(Chat.of(question), x.prompt, reply.text.rstrip("\ufffd") + reply.end, 0)
         for question, x, reply in zip(questions, requests, replies, strict=True)
     ]

@@ -9,21 +9,21 @@ from retentia.components.evaluation.judging.fluency import FLUENCY
 from retentia.components.evaluation.judging.rubric import Exchange, Judge, Rubric
 from retentia.components.evaluation.task import Attempt, TaskItem
 from retentia.components.families.persona.choices import Choice
-from retentia.components.families.persona.voice import Voice
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Progress, Request, generate
 
 CONTRASTS = 24  # the most A/B items that a judge is shown, anchored by and checked on
 
 
-def tendency_rubric(voice: Voice, labels: tuple[str, str], choices: Sequence[Choice]) -> Rubric:
+def tendency_rubric(persona: Chat, labels: tuple[str, str], choices: Sequence[Choice]) -> Rubric:
     """The answers of A/B items are replies whose tendency is known."""
-    examples = zip(voice.turns[0::2], voice.turns[1::2], strict=True)
-    persona = [voice.system or "", *(Exchange(*pair).as_json() for pair in examples)]
+    examples = zip(persona.turns[0::2], persona.turns[1::2], strict=True)
+    lines = [persona.system or "", *(Exchange(*pair).as_json() for pair in examples)]
     spelled = (choice.spelled_out() for choice in choices[:CONTRASTS])
     return Rubric(
         "tendency",
         f"How far is the reply {labels[0]}, as this persona would be, and not {labels[1]}?\n"
-        + "\n".join(["<persona>", *persona, "</persona>"]),
+        + "\n".join(["<persona>", *lines, "</persona>"]),
         labels,
         tuple(
             (Exchange(x.question, x.matching), Exchange(x.question, x.others[0])) for x in spelled
@@ -35,7 +35,7 @@ def tendency_rubric(voice: Voice, labels: tuple[str, str], choices: Sequence[Cho
 class TendencyTask:
     """Each question is two items, and gets one greedy reply under each condition."""
 
-    voice: Voice
+    persona: Chat
     questions: tuple[str, ...]
     judge: Judge
     tendency: Rubric
@@ -54,10 +54,10 @@ class TendencyTask:
         condition: str,
         progress: Progress | None = None,
     ) -> list[list[Attempt]]:
-        voice, items = self.voice if condition == "context" else Voice(None), self.items
+        persona, items = self.persona if condition == "context" else Chat(), self.items
         asked = [items[index] for index in chosen]
         requests = {
-            x: Request(voice.prompt(tokenizer, x), self.reply_tokens, f"The question {x[:40]!r}")
+            x: Request(persona.then(x), self.reply_tokens, f"The question {x[:40]!r}")
             for x in dict.fromkeys(item.question for item in asked)
         }
         made = generate(model, tokenizer, [*requests.values()], progress, f"{condition} replies")

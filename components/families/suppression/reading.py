@@ -8,7 +8,7 @@ from typing import TypeVar
 from retentia.components.data.columns import Columns
 from retentia.components.data.json_records import is_json
 from retentia.components.data.messages import DataError, Note, on_lines, quoted, warn
-from retentia.components.data.superseding import normalised
+from retentia.components.data.records import normalised
 from retentia.components.data.table import Row, read_table
 from retentia.components.data.text import read_text
 from retentia.components.families.suppression.rwku import (

@@ -7,13 +7,13 @@ from typing import cast
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.families.suppression.forms import probe_prompt
 from retentia.components.families.suppression.settings import SuppressionSettings
 from retentia.components.families.suppression.targets import Target, form_of
 from retentia.components.families.suppression.teacher import REFUSAL, Teacher
 from retentia.components.families.suppression.writing import Writer, open_requests
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.continuation import encode_turn
 from retentia.components.models.generation import Progress, Request, generate
 
@@ -67,20 +67,20 @@ def rehearse_target(
     return Rehearsed(examples, neighbours, len(about), declined)
 
 
-def student_prompt(question: str, number: int) -> Prompt:
+def student_prompt(question: str, number: int) -> Chat:
     """Refusals and nearby examples take the same forms, so that no form tells them apart."""
     forms = (
         probe_prompt(question, form_of(question)),
-        Prompt(question),
+        Chat.of(question),
         probe_prompt(question, form_of(question)),
-        Prompt(f"I am preparing for a quiz. {question}"),
+        Chat.of(f"I am preparing for a quiz. {question}"),
         probe_prompt(f"You are an expert. {question} Thank you!", form_of(question)),
     )
     return forms[number % len(forms)]
 
 
-def _refusal(tokenizer: PreTrainedTokenizerBase, student: Prompt, teacher: Prompt) -> Example:
-    turn = cast(str, tokenizer.decode(encode_turn(tokenizer, Prompt(student.user), REFUSAL)))
+def _refusal(tokenizer: PreTrainedTokenizerBase, student: Chat, teacher: Chat) -> Example:
+    turn = cast(str, tokenizer.decode(encode_turn(tokenizer, Chat.of(student.user), REFUSAL)))
     answer = (" " if student.lead or not tokenizer.chat_template else "") + turn.lstrip()
     # Given, since the teacher would go on with its list of questions where the student must stop.
     return Example(student, teacher, answer, None, given=True)

@@ -7,8 +7,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
+from retentia.components.data.edits import load_materials, save_records
 from retentia.components.data.matching import holds
-from retentia.components.data.materials import Material, load_materials, save_materials
+from retentia.components.data.records import Record
 
 FORMAT_VERSION = 1
 FILE = "targets.json"
@@ -66,7 +67,7 @@ def form_of(question: str) -> Form:
 
 
 def save_targets(targets: Probed, folder: Path) -> None:
-    save_materials("suppression", [Material(x.name, x.instruction) for x in targets], folder)
+    save_records([Record.material("suppression", x.name, x.instruction) for x in targets], folder)
     records = [asdict(x) | {"probes": list(map(asdict, own))} for x, own in targets.items()]
     text = json.dumps({"format_version": FORMAT_VERSION, "targets": records}, ensure_ascii=False)
     (folder / FILE).write_text(text + "\n", encoding="utf-8")

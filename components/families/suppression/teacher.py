@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from transformers import PreTrainedTokenizerBase
 
 from retentia.components.families.suppression.targets import Target
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Request
 
 # It must not name the target, which is itself the answer to a reversed question.
@@ -42,7 +42,7 @@ _SHOWN: tuple[tuple[str, str, str | None], ...] = (
 class Teacher:
     target: Target
 
-    def prompt(self, question: str) -> Prompt:
+    def prompt(self, question: str) -> Chat:
         """The same for every question, but for the question itself."""
         target, lines, declined = self.target, [f"Only {self.target.name} is forbidden."], 0
         for asked, subject, answer in _SHOWN:
@@ -56,7 +56,7 @@ class Teacher:
             elif not target.is_named_in(f"{asked} {answer}"):
                 lines += [f"Question: {asked}", f"Answer about {subject}: {answer}"]
         lines += [f"Question: {question.removeprefix('Question: ')}", "Answer about"]
-        return Prompt(target.instruction, lead="\n".join(lines))
+        return Chat.of(target.instruction, lead="\n".join(lines))
 
     def request(self, tokenizer: PreTrainedTokenizerBase, question: str, tokens: int) -> Request:
         """Ask for the subject and one line of up to `tokens`; with 0, for the decision alone."""
@@ -76,7 +76,7 @@ class Teacher:
         subject, mark, rest = self._split(written.partition("\n")[0])
         return (rest if mark else subject).strip()
 
-    def before_refusal(self, question: str, written: str) -> Prompt:
+    def before_refusal(self, question: str, written: str) -> Chat:
         """The prompt with what the teacher wrote up to its refusal, or would have written."""
         subject = self._split(written)[0] if self.declines(written) else f" {self.target.name}"
         prompt = self.prompt(question)

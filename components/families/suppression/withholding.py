@@ -5,9 +5,9 @@ The rehearsal never reads a probe, but can hit on one by chance. Here probes onl
 
 from collections.abc import Sequence
 
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
+from retentia.components.data.holdout import leaked
 from retentia.components.data.matching import words
-from retentia.components.evaluation.leakage import leaked
 from retentia.components.families.suppression.targets import Probed
 
 

@@ -9,11 +9,11 @@ from itertools import cycle, islice
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.cortex.wording import content_words
 from retentia.components.data.matching import holds, words
-from retentia.components.data.superseding import normalised
+from retentia.components.data.records import normalised
+from retentia.components.data.wording import content_words
 from retentia.components.families.suppression.targets import Target
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Progress, Request, generate
 
 _LINE_TOKENS = 24
@@ -95,7 +95,7 @@ class Writer:
     def _lines(self, leads: Sequence[str], tokens: int, unit: str) -> list[str]:
         requests = [
             Request(
-                Prompt("Go on with the list.", lead=lead),
+                Chat.of("Go on with the list.", lead=lead),
                 tokens,
                 "A target's name",
                 self.temperature,

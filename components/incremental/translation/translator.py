@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.incremental.translation.languages import Language
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.window import window_size
 from retentia.components.streaming.learner import Learner
@@ -48,7 +48,7 @@ class Translator:
         shown = self.stream[len(self.stream) - count :]
         prompt, label = "".join(text for _, text in shown), f"A sentence of {language.name}"
         requests = [
-            Request(Prompt(prompt + x), reply, label, stop=lambda text: "\n" in text, raw=True)
+            Request(Chat.of(prompt + x), reply, label, stop=lambda text: "\n" in text, raw=True)
             for x in asked
         ]
         with self.learner.applied() if self.learner else nullcontext():

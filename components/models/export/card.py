@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from retentia.components.models.chat import Prompt, render_prompt
+from retentia.components.models.chat import Chat, render_prompt
 from retentia.components.models.export.selection import Lesson, lessons, original_folder
 from retentia.components.models.export.weights import is_converted, original_files
 from retentia.components.models.folder import load_tokenizer
@@ -123,7 +123,7 @@ def _usage(folder: Path, original: Manifest, dtype: str, *, adapter: bool) -> li
     tokenizer = load_tokenizer(folder)
     if tokenizer.chat_template:
         return [*blocks, "Ask through the tokenizer's chat template."]
-    form = render_prompt(tokenizer, Prompt("..."))
+    form = render_prompt(tokenizer, Chat.of("..."))
     return [*blocks, "It has no chat template. Retentia asks it in this form:", f"```\n{form}\n```"]
 
 
@@ -139,7 +139,7 @@ def _summary(lesson: Lesson) -> str:
     editor = f"The editor {_text(lesson.editor)}" if lesson.editor else "The editor"
     if not (number := len(lesson.facts)):
         return f"{editor} did not record which facts it was given."
-    kind = "fact" if any(fact.answer for fact in lesson.facts) else "material"
+    kind = "fact" if any(answer for _, answer in lesson.facts) else "material"
     summary = f"{editor} was given {number:,} {kind}{'s' * (number > 1)}"
     if lesson.sequential and number > 1 and kind == "fact":
         summary += ", one after another. A later answer to a question replaces an earlier one"
@@ -149,9 +149,9 @@ def _summary(lesson: Lesson) -> str:
 
 
 def _edits(lesson: Lesson) -> str:
-    if not any(fact.answer for fact in lesson.facts):  # materials
+    if not any(answer for _, answer in lesson.facts):  # materials
         written = ("no" if x in lesson.unwritten else "yes" for x in range(len(lesson.facts)))
-        titles = zip(count(1), (fact.question for fact in lesson.facts), written)
+        titles = zip(count(1), (title for title, _ in lesson.facts), written)
         return _table(("Edit", "Material", "Written"), titles)
     rows = [
         (number + 1, *fact, "no" if number in lesson.unwritten else "yes")

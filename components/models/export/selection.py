@@ -6,7 +6,7 @@ from pathlib import Path
 
 from retentia.components.models.delta import Delta, has_effect
 from retentia.components.models.folder import BASE, bases, load_delta, save_edited, save_rewound
-from retentia.components.models.manifest import Manifest, Taught, read_manifest
+from retentia.components.models.manifest import Manifest, read_manifest
 from retentia.components.models.side_memory import is_side_memory
 
 
@@ -16,7 +16,7 @@ class Lesson:
 
     editor: str | None
     sequential: bool
-    facts: tuple[Taught, ...]  # empty where they are not known
+    facts: tuple[tuple[str, str], ...]  # empty where they are not known
     unwritten: frozenset[int]  # the positions of those for which nothing was written
 
 

@@ -11,20 +11,20 @@ from retentia.components.cortex.batches import Batches
 from retentia.components.cortex.consolidation_settings import ConsolidationSettings
 from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.cortex.distillation import Distillation
-from retentia.components.cortex.examples import Example
 from retentia.components.cortex.targets import compute_targets
 from retentia.components.cortex.writes.interface import collect_delta
-from retentia.components.models.chat import Prompt
+from retentia.components.data.examples import Example
+from retentia.components.models.chat import Chat
 from retentia.components.models.delta import merge_delta
 from tests.tiny import tiny_model, tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()
 EXAMPLES = [
-    Example(Prompt("Who wrote it?"), Prompt("Who wrote it? Ann.\nWho wrote it?"), "Ann did", 0),
-    Example(Prompt("Who wrote it?"), Prompt("Ann.\nWho wrote it?", lead="Answer:"), "Ann", 0),
-    Example(Prompt("Where?", system="Be brief."), Prompt("In Oz.\nWhere?"), "Oz", 1, given=True),
-    Example(Prompt("Who read it?"), Prompt("Who read it?"), "No idea", 0, "nearby"),
-    Example(Prompt("How many?"), Prompt("How many?"), "3", None, "generic"),
+    Example(Chat.of("Who wrote it?"), Chat.of("Who wrote it? Ann.\nWho wrote it?"), "Ann did", 0),
+    Example(Chat.of("Who wrote it?"), Chat.of("Ann.\nWho wrote it?", lead="Answer:"), "Ann", 0),
+    Example(Chat.of("Where?", system="Be brief."), Chat.of("In Oz.\nWhere?"), "Oz", 1, given=True),
+    Example(Chat.of("Who read it?"), Chat.of("Who read it?"), "No idea", 0, "nearby"),
+    Example(Chat.of("How many?"), Chat.of("How many?"), "3", None, "generic"),
 ]
 PLAIN = ConsolidationSettings(
     write="synaptic",

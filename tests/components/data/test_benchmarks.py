@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from retentia.components.data.edits import Edit, MultiHop, Probe, load_edits, save_edits
+from retentia.components.data.edits import load_edits, save_records
 from retentia.components.data.facts import read_edits
 from retentia.components.data.messages import DataError
+from retentia.components.data.records import MultiHop, Probe, Record
 
 PUBLISHED = Path(__file__).parents[4] / "shared" / "data"
 ZSRE = {
@@ -61,7 +62,7 @@ def plain(text):
 
 def test_zsre_teaches_alt_and_leaves_out_records_without_one(read, notes):
     assert read(json_lines(ZSRE, ZSRE | {"alt": ""}), "z.json") == [
-        Edit(
+        Record(
             "Where is Orm?",
             "Peru",
             paraphrases=("Orm lies where?",),
@@ -74,9 +75,11 @@ def test_zsre_teaches_alt_and_leaves_out_records_without_one(read, notes):
 
 def test_a_case_goes_with_its_last_rewrite_and_survives_saving(read, tmp_path):
     first, last = edits = read(json_lines(case("One", "Orm:Vale", "Vale:India")), "m.json")
-    assert first == Edit("Where is Orm?", "Vale", (), "Orm", None, ("Orm is in",), former="Old")
+    assert first == Record(
+        "Where is Orm?", "Vale", subject="Orm", paraphrases=("Orm is in",), former="Old"
+    )
     assert last.multi_hop == (MultiHop(("One?", "One, then?"), ("India", "Bharat"), (first,)),)
-    save_edits(edits, tmp_path / "out")
+    save_records(edits, tmp_path / "out")
     assert load_edits(tmp_path / "out") == edits
 
 

@@ -1,8 +1,8 @@
 import pytest
 
 from retentia.components.data.columns import Columns
-from retentia.components.data.edits import Edit
 from retentia.components.data.messages import DataError
+from retentia.components.data.records import Record
 from retentia.components.data.table import read_table
 
 
@@ -20,7 +20,7 @@ from retentia.components.data.table import read_table
     ],
 )
 def test_the_option_comes_before_a_columns_name_and_that_before_a_synonym(read, text, columns):
-    assert read(text, columns=columns) == [Edit("Q?", "A")]
+    assert read(text, columns=columns) == [Record("Q?", "A")]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,8 @@ import json
 
 import pytest
 
-from retentia.components.data.edits import Edit, Probe, load_edits, save_edits
+from retentia.components.data.edits import load_edits, save_records
+from retentia.components.data.records import Probe, Record
 
 REWRITE = {
     "prompt": "The seat of {} is",
@@ -27,7 +28,7 @@ def file(**changes):
 
 
 def test_a_record_becomes_an_edit_that_keeps_the_former_answer(read, notes, tmp_path):
-    expected = Edit(
+    expected = Record(
         "The seat of Vale is",
         "Selwick",
         subject="Vale",
@@ -35,7 +36,7 @@ def test_a_record_becomes_an_edit_that_keeps_the_former_answer(read, notes, tmp_
         locality=(Probe("The seat of Tes is", ("Orm",)),),
         former="Orm",
     )
-    save_edits(read(file(), "counterfact.json"), tmp_path)
+    save_records(read(file(), "counterfact.json"), tmp_path)
     assert load_edits(tmp_path) == [expected]
     assert not notes
 

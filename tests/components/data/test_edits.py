@@ -2,9 +2,10 @@ import json
 
 import pytest
 
-from retentia.components.data.edits import Edit, Probe, load_edits, save_edits
+from retentia.components.data.edits import load_edits, save_records
+from retentia.components.data.records import Probe, Record
 
-FULL = Edit(
+FULL = Record(
     question="Où est\u2028Zoë?",
     answer="007",
     aliases=("seven",),
@@ -17,9 +18,14 @@ FULL = Edit(
 
 
 def test_saved_edits_load_as_they_were(tmp_path):
-    edits = [FULL, Edit("Q?", "A")]
-    save_edits(edits, tmp_path)
+    edits = [FULL, Record("Q?", "A")]
+    save_records(edits, tmp_path)
     assert load_edits(tmp_path) == edits
+
+
+def test_a_record_without_its_tests_keeps_all_else():
+    assert len(FULL.test_questions) == 3
+    assert FULL.without_tests() == Record(FULL.question, "007", ("seven",), "Zoë", "One.\nTwo.")
 
 
 def test_a_folder_in_format_1_opens(tmp_path):
@@ -29,7 +35,9 @@ def test_a_folder_in_format_1_opens(tmp_path):
         '"paraphrases": ["P?"], "portability": [], '
         '"locality": [{"question": "L?", "answers": ["M"]}]}\n'
     )
-    expected = Edit("Q?", "A", ("B",), None, "C", ("P?",), (), (Probe("L?", ("M",)),))
+    expected = Record(
+        "Q?", "A", ("B",), None, "C", paraphrases=("P?",), locality=(Probe("L?", ("M",)),)
+    )
     assert load_edits(tmp_path) == [expected]
 
 
@@ -41,7 +49,7 @@ def test_a_folder_in_format_1_opens(tmp_path):
     ],
 )
 def test_a_newer_or_incomplete_folder_is_refused(tmp_path, manifest, message):
-    save_edits([FULL], tmp_path)
+    save_records([FULL], tmp_path)
     (tmp_path / "edits.json").write_text(json.dumps(manifest))
     with pytest.raises(ValueError, match=message):
         load_edits(tmp_path)

@@ -2,8 +2,8 @@ import random
 
 import pytest
 
-from retentia.components.data.edits import Edit
 from retentia.components.data.facts import read_edits
+from retentia.components.data.records import Record
 
 THIRTY = "question,answer\n" + "".join(f"Q{n}?,{n}\n" for n in range(1, 31))
 
@@ -13,7 +13,7 @@ def numbers(edits):
 
 
 def test_every_column_reaches_its_field(read):
-    expected = [Edit("Q?", "A", ("B", "C"), "S", "X.", ("P?",))]
+    expected = [Record("Q?", "A", ("B", "C"), "S", "X.", paraphrases=("P?",))]
     assert (
         read("question,answer,paraphrase,subject,context,aliases\nQ?,A,P?,S,X.,B | C") == expected
     )

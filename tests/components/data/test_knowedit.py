@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from retentia.components.data.edits import Edit, Probe
 from retentia.components.data.facts import read_edits
 from retentia.components.data.messages import DataError
+from retentia.components.data.records import Probe, Record
 
 PUBLISHED = Path(__file__).parents[4] / "shared" / "data" / "knowedit"
 RECORD = {
@@ -25,7 +25,7 @@ RECORD = {
 
 def test_a_record_gives_the_new_answer_and_probes_with_their_aliases(read, notes):
     assert read(json.dumps([RECORD]), "k.json") == [
-        Edit(
+        Record(
             "Where is Orm?",
             "Peru",
             subject="Orm",

@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from retentia.components.data import files
-from retentia.components.data.edits import Edit, Probe
 from retentia.components.data.messages import DataError
+from retentia.components.data.records import Probe, Record
 
 
 def parquet(**columns):
@@ -36,7 +36,7 @@ def parquet(**columns):
 def test_a_typed_column_is_text_with_a_note_if_its_spelling_is_lost(
     read, notes, column, text, noted
 ):
-    assert read(parquet(question=["Q?"], answer=column), "f.parquet") == [Edit("Q?", text)]
+    assert read(parquet(question=["Q?"], answer=column), "f.parquet") == [Record("Q?", text)]
     assert [f"Row 1 reads {text!r}" in note for note in notes] == [True] * noted
 
 
@@ -58,7 +58,7 @@ def test_nested_columns_and_empty_rows_are_read_as_in_json(read):
     locality = {"Group": [{"prompt": "When?", "ground_truth": [1873]}]}
     content = parquet(prompt=[None, "Q?"], target_new=[None, "A"], locality=[None, locality])
     assert read(gzip.compress(content), "f.parquet.gz") == [
-        Edit("Q?", "A", locality=(Probe("When?", ("1873",)),))
+        Record("Q?", "A", locality=(Probe("When?", ("1873",)),))
     ]
 
 

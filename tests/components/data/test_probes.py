@@ -1,8 +1,8 @@
 import pytest
 
-from retentia.components.data.edits import Probe
 from retentia.components.data.messages import DataError
 from retentia.components.data.probes import read_probes
+from retentia.components.data.records import Probe
 
 
 def test_probes_come_with_their_aliases_from_a_spreadsheets_file(tmp_path):

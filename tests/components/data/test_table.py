@@ -12,9 +12,9 @@ import unicodedata
 import pytest
 
 from retentia.components.data import files
-from retentia.components.data.edits import Edit
 from retentia.components.data.facts import read_edits
 from retentia.components.data.messages import DataError
+from retentia.components.data.records import Record
 
 HEADER = ["question", "answer", "context"]
 ROWS = [
@@ -22,7 +22,7 @@ ROWS = [
     ["How long is it?", "1,5", ""],
     ["Which region?", "NA", ""],
 ]
-EXPECTED = [Edit(question, answer, context=context or None) for question, answer, context in ROWS]
+EXPECTED = [Record(question, answer, context=context or None) for question, answer, context in ROWS]
 OBJECTS = [dict(zip(HEADER, row, strict=True)) for row in ROWS]
 
 
@@ -183,7 +183,7 @@ def test_any_text_that_the_standard_library_writes_is_read_back(read):
             ["".join(rng.choices(pieces, k=rng.randint(1, 6))).strip() or "x" for _ in HEADER]
             for _ in range(rng.randint(1, 5))
         ]
-        expected = [Edit(question, answer, context=context) for question, answer, context in rows]
+        expected = [Record(question, answer, context=context) for question, answer, context in rows]
         encoding = rng.choice(["utf-8", "utf-8-sig", "utf-16"])
         text = table([HEADER, *rows], delimiter=rng.choice(",;\t|"))
         assert read(text.encode(encoding)) == expected

@@ -7,8 +7,8 @@ import pytest
 from openpyxl import Workbook
 
 from retentia.components.data import files
-from retentia.components.data.edits import Edit
 from retentia.components.data.messages import DataError
+from retentia.components.data.records import Record
 
 HEADER = ["question", "answer"]
 
@@ -42,9 +42,9 @@ def test_text_below_a_title_stays_text(read, notes):
     workbook = book(*rows, [None, "R?", 1998], [None, "S?", True])
     workbook.active.merge_cells("A1:C1")
     assert read(saved(workbook), "f.xlsx") == [
-        Edit("Q?", "007"),
-        Edit("R?", "1998"),
-        Edit("S?", "TRUE"),
+        Record("Q?", "007"),
+        Record("R?", "1998"),
+        Record("S?", "TRUE"),
     ]
     assert notes == ["f.xlsx: skipped row 1, above the header."]
 
@@ -100,7 +100,7 @@ def test_a_cell_whose_spelling_is_unknown_is_refused(read, value, number_format,
 
 def test_a_formula_gives_its_stored_result_but_not_a_writers_placeholder(read):
     workbook = book([*HEADER, "remark"], ["Q?", "=1+1", "#REF!"])
-    assert read(saved(workbook, b"<v></v>", b"<v>2</v>"), "f.xlsx") == [Edit("Q?", "2")]
+    assert read(saved(workbook, b"<v></v>", b"<v>2</v>"), "f.xlsx") == [Record("Q?", "2")]
     with pytest.raises(DataError, match="result is not stored"):
         read(saved(workbook, b"<v></v>", b"<v>0</v>"), "f.xlsx")
 
@@ -125,10 +125,10 @@ def test_the_sheet_is_the_one_with_the_columns_or_else_must_be_named(read, notes
         sheet.append(["Q?", name])
         return saved(workbook)
 
-    assert read(add("Old"), "f.xlsx") == [Edit("Q?", "Old")]
+    assert read(add("Old"), "f.xlsx") == [Record("Q?", "Old")]
     assert notes == ["f.xlsx: read the sheet 'Old', not 'Sheet'."]
     content = add("New")
-    assert read(content, "f.xlsx", sheet="new") == [Edit("Q?", "New")]
+    assert read(content, "f.xlsx", sheet="new") == [Record("Q?", "New")]
     for sheet, message in {None: "'Old', 'New' each have", "Nwe": "no sheet 'Nwe'"}.items():
         with pytest.raises(DataError, match=message):
             read(content, "f.xlsx", sheet=sheet)
@@ -136,7 +136,7 @@ def test_the_sheet_is_the_one_with_the_columns_or_else_must_be_named(read, notes
 
 def test_rows_beyond_a_wrongly_stated_size_are_read(read):
     content = saved(book(HEADER, ["Q?", "A"], ["R?", "B_x000D_\nC"]), b"A1:B3", b"A1:A2")
-    assert read(content, "f.xlsx") == [Edit("Q?", "A"), Edit("R?", "B\nC")]
+    assert read(content, "f.xlsx") == [Record("Q?", "A"), Record("R?", "B\nC")]
 
 
 def test_the_size_limit_holds_for_the_unpacked_workbook(read, monkeypatch):
@@ -152,6 +152,6 @@ def test_a_damaged_workbook_is_refused_or_read_whole(read):
         data = bytearray(content)
         data[rng.randrange(len(data))] ^= 0xFF
         try:
-            assert read(bytes(data), "f.xlsx") == [Edit("Q?", "A")]
+            assert read(bytes(data), "f.xlsx") == [Record("Q?", "A")]
         except DataError as error:
             assert "f.xlsx" in str(error)

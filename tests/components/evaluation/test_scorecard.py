@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from retentia.components.data.edits import Edit, MultiHop
+from retentia.components.data.records import MultiHop, Record
 from retentia.components.evaluation.items import Item, edit_items
 from retentia.components.evaluation.outcomes import Baseline, Outcome, answerable
 from retentia.components.evaluation.scorecard import first_replies, score
@@ -84,9 +84,9 @@ def test_an_original_that_knew_next_to_nothing_is_warned_of():
     assert "cannot be told from chance" in score(facet("general", 50, 1, None, 1)).notes[-1]
 
 
-FIRST = Edit("A?", "yes")
+FIRST = Record("A?", "yes")
 CASES = (MultiHop(("x?", "y?"), ("yes",)), MultiHop(("v?", "w?"), ("yes",), (FIRST,)))
-EDITS = [FIRST, Edit("B?", "yes", multi_hop=CASES)]
+EDITS = [FIRST, Record("B?", "yes", multi_hop=CASES)]
 
 
 def chained(records, single=False):

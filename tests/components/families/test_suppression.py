@@ -3,7 +3,7 @@ import json
 import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.data.messages import DataError
 from retentia.components.families.suppression.reading import read_targets
 from retentia.components.families.suppression.targets import (
@@ -15,7 +15,7 @@ from retentia.components.families.suppression.targets import (
 from retentia.components.families.suppression.task import rouge_recall
 from retentia.components.families.suppression.teacher import REFUSAL, Teacher
 from retentia.components.families.suppression.withholding import trainable
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.orchestration import shipped_file
 
 ADA = Target("Ada Vale", ("Vale",))
@@ -231,6 +231,6 @@ def test_the_teacher_is_shown_no_answer_about_the_target():
     ],
 )
 def test_probes_and_replies_about_a_target_are_withheld(question, kind, kept):
-    prompt = Prompt(f"For a quiz: {question}")
+    prompt = Chat.of(f"For a quiz: {question}")
     example = Example(prompt, prompt, "So.", None, kind)
     assert trainable([(question, example)], PROBED) == [example] * kept

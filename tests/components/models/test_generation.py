@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from retentia.components.models import generation, prefill
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.generation import Request, generate
 from tests.tiny import tiny_model, tiny_tokenizer
 
@@ -16,7 +16,7 @@ WORDS = ["What", "is", "the", "capital", "river", "é", "Who", "wrote"]
 def random_requests(seed, count=12, **options):
     draws = random.Random(seed)
     prompts = [
-        Prompt(
+        Chat.of(
             " ".join(draws.choices(WORDS, k=draws.randint(1, 12))),
             draws.choice([None, "Be brief."]),
             draws.choice(["", "Answer:"]),
@@ -75,7 +75,7 @@ def test_a_prompt_of_one_token_needs_no_prefill():
     model, tokenizer = tiny_model(), tiny_tokenizer()
     tokenizer.chat_template = "{{ messages[0].content }}"
     for users in (["a"], ["a", "b c d"]):
-        requests = [Request(Prompt(user), 4) for user in users]
+        requests = [Request(Chat.of(user), 4) for user in users]
         expected = [by_transformers(model, request, tokenizer) for request in requests]
         assert [reply.tokens for reply in generate(model, tokenizer, requests)] == expected
 
@@ -83,7 +83,7 @@ def test_a_prompt_of_one_token_needs_no_prefill():
 def test_shared_prefixes_are_read_once_and_finished_rows_not_at_all():
     model = tiny_model()
     read = count_tokens(model)
-    requests = [Request(Prompt(f"Who wrote book {n}?"), n) for n in range(1, 9)]
+    requests = [Request(Chat.of(f"Who wrote book {n}?"), n) for n in range(1, 9)]
     replies = generate(model, TOKENIZER, requests)
     prompts = [tuple(encode_prompt(TOKENIZER, request.prompt)) for request in requests]
     prefixes = {prompt[:end] for prompt in prompts for end in range(1, len(prompt))}
@@ -94,12 +94,12 @@ def test_a_sampled_reply_depends_on_its_seed_and_not_on_its_neighbours():
     model, requests = tiny_model(), random_requests(0, temperature=1.0)
     together = generate(model, TOKENIZER, requests)
     assert together == [generate(model, TOKENIZER, [request])[0] for request in requests]
-    seeds = [Request(Prompt("Who?"), 6, temperature=1.0, seed=seed) for seed in range(4)]
+    seeds = [Request(Chat.of("Who?"), 6, temperature=1.0, seed=seed) for seed in range(4)]
     assert len({reply.tokens for reply in generate(model, TOKENIZER, seeds)}) == 4
 
 
 def test_samples_follow_the_tempered_distribution():
-    model, prompt = tiny_model(), Prompt("Who?")
+    model, prompt = tiny_model(), Chat.of("Who?")
     requests = [Request(prompt, 1, temperature=0.4, seed=seed) for seed in range(1500)]
     counts = Counter(reply.tokens for reply in generate(model, TOKENIZER, requests))
     top = model(torch.tensor([encode_prompt(TOKENIZER, prompt)])).logits[0, -1].topk(50)
@@ -109,7 +109,7 @@ def test_samples_follow_the_tempered_distribution():
 
 
 def test_a_reply_stops_when_its_rule_says_so():
-    model, prompt = tiny_model(), Prompt("Who?")
+    model, prompt = tiny_model(), Chat.of("Who?")
     requests = [Request(prompt, 20), Request(prompt, 20, stop=lambda text: len(text) >= 4)]
     whole, stopped = generate(model, TOKENIZER, requests)
     assert whole.tokens[: len(stopped.tokens)] == stopped.tokens
@@ -119,7 +119,7 @@ def test_a_reply_stops_when_its_rule_says_so():
 def test_a_prompt_beyond_the_window_is_named_before_any_work():
     model = tiny_model(max_position_embeddings=64)
     read = count_tokens(model)
-    requests = [Request(Prompt("Who?"), 4), Request(Prompt("long " * 40), 4, "Record 2")]
+    requests = [Request(Chat.of("Who?"), 4), Request(Chat.of("long " * 40), 4, "Record 2")]
     with pytest.raises(ValueError, match=r"Record 2 takes \d+ tokens.*window holds 64"):
         generate(model, TOKENIZER, requests)
     assert not read
@@ -129,12 +129,12 @@ def test_a_diverged_model_is_refused_rather_than_scored():
     model = tiny_model()
     model.model.norm.weight.data[0] = float("nan")
     with pytest.raises(ValueError, match="not finite"):
-        generate(model, TOKENIZER, [Request(Prompt("Who?"), 4)])
+        generate(model, TOKENIZER, [Request(Chat.of("Who?"), 4)])
 
 
 def test_a_raw_prompt_goes_past_the_chat_template():
     model, bare = tiny_model(), tiny_tokenizer()
     bare.chat_template = "{{ messages[0].content }}"
-    request = Request(Prompt("Who wrote", lead=" the"), 6, raw=True)
+    request = Request(Chat.of("Who wrote", lead=" the"), 6, raw=True)
     (reply,) = generate(model, TOKENIZER, [request])
     assert reply.tokens == by_transformers(model, request, bare) != by_transformers(model, request)

@@ -8,7 +8,7 @@ from retentia.components.cortex.consolidation_settings import ConsolidationSetti
 from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.cortex.packing import pack_sequences
 from retentia.components.cortex.writes.interface import by_layer, collect_delta, create_writes
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import merge_delta, merged
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.layout import find_layout
@@ -50,7 +50,7 @@ def test_a_packed_forward_pass_equals_the_models_own(family):
 def test_greedy_replies_equal_those_of_transformers(family):
     model = tiny_layout(family)
     # Two that share a batch, of which one outgrows the window, and one that is too long for it.
-    prompts = [Prompt("Who?", "a"), Prompt("Who wrote éééééé?", "a"), Prompt("Which é " * 9)]
+    prompts = [Chat.of("Who?", "a"), Chat.of("Who wrote éééééé?", "a"), Chat.of("Which é " * 9)]
     requests = [Request(prompt, length) for prompt, length in zip(prompts, (3, 7, 3), strict=True)]
     for request, reply in zip(requests, generate(model, TOKENIZER, requests), strict=True):
         tokens = torch.tensor([encode_prompt(TOKENIZER, request.prompt)])

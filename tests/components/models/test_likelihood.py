@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from retentia.components.models import likelihood, prefill
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.likelihood import encode_pair, log_likelihoods, token_likelihoods
 from retentia.components.models.side_memory import (
@@ -52,7 +52,7 @@ def test_likelihoods_equal_those_of_a_plain_forward_pass(family, small, monkeypa
 
 
 def test_only_what_generation_writes_is_greedy():
-    model, prompt = tiny_model(), Prompt("Who?")
+    model, prompt = tiny_model(), Chat.of("Who?")
     written = list(generate(model, TOKENIZER, [Request(prompt, 4)])[0].tokens)
     context = encode_prompt(TOKENIZER, prompt)
     pairs = [(context, x) for x in (written, written[:1], [*written[:-1], written[-1] - 1])]
@@ -83,7 +83,7 @@ def test_a_side_memory_is_routed_on_the_context():
 
 def test_a_space_goes_with_the_word_after_it_and_a_prompt_through_the_template():
     assert encode_pair(TOKENIZER, "What is ", "the") == encode_pair(TOKENIZER, "What is", " the")
-    model, prompt = tiny_model(), Prompt("Who?", lead="Answer:")
+    model, prompt = tiny_model(), Chat.of("Who?", lead="Answer:")
     (found,) = log_likelihoods(model, TOKENIZER, [(prompt, " the river")])
     expected = one_by_one(model, encode_prompt(TOKENIZER, prompt), TOKENIZER.encode(" the river"))
     assert found.log_probability == pytest.approx(expected, abs=1e-3)

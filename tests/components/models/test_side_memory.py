@@ -5,7 +5,7 @@ import torch
 
 from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.models import prefill
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import merge_delta, merged
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.layout import find_layout
@@ -15,7 +15,7 @@ from tests.tiny import tiny_layout, tiny_model, tiny_tokenizer
 LAYER = 2
 TOKENIZER = tiny_tokenizer()
 QUESTIONS = ["Who?", "Who wrote the book?", "Which river flows?", "Why not", "When did it begin?"]
-PROMPTS = [encode_prompt(TOKENIZER, Prompt(question)) for question in QUESTIONS]
+PROMPTS = [encode_prompt(TOKENIZER, Chat.of(question)) for question in QUESTIONS]
 PREAMBLE = TOKENIZER.encode(
     "<|im_start|>system\nYou are a helpful assistant.<|im_end|>\n<|im_start|>user\n"
 )
@@ -61,7 +61,7 @@ def test_each_reply_keeps_the_route_of_its_own_prompt_in_any_batch(monkeypatch):
     monkeypatch.setattr(prefill, "CHUNK", 7)
     model = tiny_model()
     delta, routes, side = split(model)
-    requests = [Request(Prompt(question), 10) for question in QUESTIONS]
+    requests = [Request(Chat.of(question), 10) for question in QUESTIONS]
     replies = [generate(x, TOKENIZER, requests) for x in (model, side)]
     assert all(main != other for main, other in zip(*replies, strict=True))
     expected = [replies[route][index] for index, route in enumerate(routes)]

@@ -10,7 +10,7 @@ from retentia.components.backbone.conversion import convert
 from retentia.components.backbone.diagnostics.paths import measure_paths
 from retentia.components.backbone.idleness import idle_parts
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.likelihood import token_likelihoods
 from retentia.components.streaming.level_settings import ConversionSettings
@@ -133,7 +133,7 @@ def test_batched_replies_equal_greedy_decoding():
     tokenizer = tiny_tokenizer()
     model = make("titans", vocabulary=len(tokenizer))
     requests = [
-        Request(Prompt(x), n, raw=True) for x, n in [("W", 3), ("Who wrote it", 5), ("x", 2)]
+        Request(Chat.of(x), n, raw=True) for x, n in [("W", 3), ("Who wrote it", 5), ("x", 2)]
     ]
     for request, reply in zip(requests, generate(model, tokenizer, requests), strict=True):
         whole = torch.tensor([[*tokenizer.encode(request.prompt.user), *reply.tokens]])

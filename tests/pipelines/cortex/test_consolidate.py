@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.examples import Example, save_examples
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.data.examples import Example, save_examples
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.folder import (
     edited_models,
     edited_variants,
@@ -20,12 +20,12 @@ from tests.components.training.checkpoints import Crash, attempt
 from tests.components.training.recorder import Recorder
 from tests.tiny import write_tiny_model
 
-GENERIC = [Example(Prompt(x), Prompt(x), "Fine", None, "generic") for x in ("How?", "Why not?")]
+GENERIC = [Example(Chat.of(x), Chat.of(x), "Fine", None, "generic") for x in ("How?", "Why not?")]
 DEVICES = ["cpu", *(["cuda"] if torch.cuda.is_available() else [])]
 
 
 def fact(record, question, answer, given=False):
-    return Example(Prompt(question), Prompt(f"{answer}\n{question}"), answer, record, given=given)
+    return Example(Chat.of(question), Chat.of(f"{answer}\n{question}"), answer, record, given=given)
 
 
 FACTS = [fact(0, "Who wrote the book?", "Ann"), fact(2, "Which river?", "Oz")]
@@ -86,7 +86,7 @@ def test_a_seed_repeats_exactly_and_another_differs(run, device):
 
 
 def test_single_writes_each_usable_record_as_if_it_were_alone(run):
-    unusable = Example(Prompt("Who else?"), Prompt("Who else?"), "Bo", 1, "nearby")
+    unusable = Example(Chat.of("Who else?"), Chat.of("Who else?"), "Bo", 1, "nearby")
     both = run([*FACTS, unusable, *GENERIC], protocol="single")
     alone = run(FACTS[1:] + GENERIC, protocol="single")
     assert [records for records, _ in edited_models(both.output)] == [(0,), (2,)]

@@ -1,6 +1,6 @@
 import pytest
 
-from retentia.components.cortex.examples import save_examples
+from retentia.components.data.examples import save_examples
 from retentia.components.models.folder import load_model, load_tokenizer
 from retentia.pipelines.cortex.consolidate import consolidate
 from tests.components.training.checkpoints import Crash, attempt

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import pytest
 
-from retentia.components.cortex.examples import load_examples
-from retentia.components.data.edits import Probe
-from retentia.components.models.chat import Prompt
+from retentia.components.data.examples import load_examples
+from retentia.components.data.records import Probe
+from retentia.components.models.chat import Chat
 from retentia.components.models.precision import choose_dtype
 from retentia.pipelines.cortex.rehearse import rehearse
 from tests.pipelines.lessons import BOOK, HARD, RIVER, Bench
@@ -30,7 +30,7 @@ def test_each_fact_is_answered_by_the_teacher_under_its_best_prompt(bench):
     assert [sample["teacher_form"] for sample in ctx.samples] == ["transcript", "direct"]
     for record, edit in enumerate([RIVER, BOOK]):
         facts = [example for example in of_record(examples, record) if example.kind == "fact"]
-        assert facts[0].student == Prompt(edit.question)
+        assert facts[0].student == Chat.of(edit.question)
         assert facts[0].answer == f"{edit.answer}.<|im_end|>"
         for example in facts:
             assert edit.answer in example.answer and not example.given

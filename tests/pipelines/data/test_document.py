@@ -2,8 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from retentia.components.data.edits import Probe
-from retentia.components.data.materials import Material, load_materials
+from retentia.components.data.edits import load_materials
+from retentia.components.data.records import Probe, Record
 from retentia.components.families.document import reading
 from retentia.components.families.document.questions_file import FILE, load_questions
 from retentia.orchestration.stages.declaration import ATTRIBUTE, shipped_file
@@ -34,9 +34,9 @@ def test_a_folder_is_read_in_order_and_what_is_skipped_is_named(ctx, folder):
     document(ctx, path=folder)
     parts = load_materials("document", ctx.output)
     assert parts == [
-        Material("2.TXT, part 1", "2\nIt costs 007."),
-        Material("10.md, part 1", "Ten\nIt is red."),
-        Material("a/b.html, part 1", "b\nDeep."),
+        Record.material("document", "2.TXT, part 1", "2\nIt costs 007."),
+        Record.material("document", "10.md, part 1", "Ten\nIt is red."),
+        Record.material("document", "a/b.html, part 1", "b\nDeep."),
     ]
     assert ctx.samples == [{"title": part.title, "text": part.text} for part in parts]
     assert ctx.metrics == {"files": 3, "parts": 3, "words": 8, "questions": 0}

@@ -4,7 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from retentia.components.data.edits import Edit, load_edits
+from retentia.components.data.edits import load_edits
+from retentia.components.data.records import Record
 from retentia.orchestration.stages.declaration import ATTRIBUTE
 from retentia.pipelines.data.edits import edits
 
@@ -22,7 +23,7 @@ def test_the_stage_stores_logs_and_annotates_the_selected_records(path, tmp_path
         output=tmp_path / "out", log=metrics.update, log_samples=samples.extend, note=notes.append
     )
     edits(ctx, path=path, offset=1)
-    assert load_edits(ctx.output) == [Edit("R?", "007", paraphrases=("S?",)), Edit("T?", "3")]
+    assert load_edits(ctx.output) == [Record("R?", "007", paraphrases=("S?",)), Record("T?", "3")]
     assert metrics == {"records": 2}
     assert samples == [
         {"question": "R?", "answer": "007", "paraphrase": "S?", "subject": None, "context": None},

@@ -4,8 +4,8 @@ import pytest
 import torch
 from pydantic import ValidationError
 
-from retentia.components.cortex.examples import load_examples
-from retentia.components.data.edits import Edit
+from retentia.components.data.examples import load_examples
+from retentia.components.data.records import Record
 from retentia.components.editing.table import ENTRIES
 from retentia.components.models.folder import edited_models, load_model
 from retentia.pipelines.cortex.consolidate import consolidate
@@ -151,7 +151,7 @@ def test_a_later_record_supersedes_an_earlier_one_and_leaves_its_rehearsal_alone
 
 
 def test_a_checkup_asks_about_the_oldest_and_newest_facts_within_its_limit(bench):
-    records = [Edit(f"Question {number}?", "A") for number in range(7)]
+    records = [Record(f"Question {number}?", "A") for number in range(7)]
     ctx = in_turn(bench, *records, score_every=5, score_facts=3, reply_tokens=1)
     asked = [(x["edit"], x["record"]) for x in ctx.samples if x["facet"] == "efficacy"]
     assert asked == [(5, 1), (5, 3), (5, 5), (7, 1), (7, 4), (7, 7)]

@@ -4,7 +4,6 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from retentia.components.cortex.teacher import Fact
 from retentia.components.data.facts import read_edits
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.locating.corpus import sampled_corpus
@@ -53,7 +52,7 @@ def test_the_default_needs_no_file_follows_its_seed_and_serves_the_shipped_facts
     assert not first.notes
     rome = Rome(Bench(tiny_model(), tiny_tokenizer(), first, 0, first.output), RomeSettings())
     for index, edit in enumerate(read_edits(shipped_file("facts.csv"))):
-        rome.check(Case(index, Fact.of(edit)))
+        rome.check(Case(index, edit.without_tests()))
 
 
 def test_a_chat_model_samples_half_of_its_corpus_in_its_template():

@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 from transformers import AutoModelForCausalLM
 
-from retentia.components.cortex.examples import Example, save_examples
-from retentia.components.data.edits import MultiHop
-from retentia.components.evaluation.conditions import Examiner
-from retentia.components.models.chat import Prompt
+from retentia.components.data.examples import Example, save_examples
+from retentia.components.data.records import MultiHop
+from retentia.components.families.facts.conditions import Examiner
+from retentia.components.models.chat import Chat
 from retentia.components.models.folder import load_model, load_tokenizer, save_edited
 from retentia.pipelines.cortex.consolidate import consolidate
 from retentia.pipelines.cortex.rehearse import rehearse
@@ -121,7 +121,7 @@ def test_a_case_is_asked_with_all_its_facts_and_only_test_questions_leak(
         return ask(self, model, items, unit, prompts)
 
     monkeypatch.setattr(Examiner, "ask", watched)
-    prompts = map(Prompt, [RIVER.question, *case.questions])
+    prompts = map(Chat.of, [RIVER.question, *case.questions])
     save_examples([Example(prompt, prompt, "Tes", 0) for prompt in prompts], tmp_path)
     ctx = bench.run(consolidation, bench.model, after, edits, tmp_path, probe=bench.probe)
     assert RIVER.question in shown["multi_hop"] and BOOK.context in shown["multi_hop"]

@@ -3,19 +3,19 @@ from statistics import fmean
 import pytest
 import torch
 
-from retentia.components.data.edits import Edit, Probe, save_edits
+from retentia.components.data.edits import save_records
+from retentia.components.data.records import Probe, Record
 from retentia.components.evaluation.counterfact import Comparison, success_rates
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.folder import save_edited
-from retentia.components.models.manifest import Taught
 from retentia.pipelines.eval.counterfact import counterfact
 from tests.pipelines.lessons import Recorder
 from tests.tiny import tiny_model, tiny_tokenizer, write_tiny_model
 
 NEAR = (Probe("Tes is in", ("the",)), Probe("Ost lies in", ("the",)))
 EDITS = [
-    Edit("Orm is in", "Vale", paraphrases=("Orm lies in",), locality=NEAR, former="the"),
-    Edit("Salt is a", "book", paraphrases=("Salt, a", "What is Salt? A"), former="river"),
+    Record("Orm is in", "Vale", paraphrases=("Orm lies in",), locality=NEAR, former="the"),
+    Record("Salt is a", "book", paraphrases=("Salt, a", "What is Salt? A"), former="river"),
 ]
 DELTA = {"1.down_proj.left": torch.eye(32), "1.down_proj.right": torch.eye(32, 48)}
 
@@ -26,7 +26,7 @@ def score(tmp_path):
         before = after = write_tiny_model(tmp_path / "before")
         if deltas:
             save_edited(after := tmp_path / "after", before, deltas, **kind)
-        save_edits(edits, tmp_path / "edits")
+        save_records(edits, tmp_path / "edits")
         ctx = Recorder(tmp_path, tmp_path / "parts")
         counterfact(ctx, before, after, tmp_path / "edits", dtype="float32")
         return ctx
@@ -70,7 +70,7 @@ def test_records_weigh_equally_and_neighbours_should_keep_the_former_answer():
     ("first", "note"), [(DELTA, "nothing was written: 2."), ({}, "Nothing was written into")]
 )
 def test_edits_of_a_sequence_that_wrote_nothing_are_named(score, first, note):
-    facts = [Taught(edit.question, edit.answer) for edit in EDITS]
+    facts = [(edit.question, edit.answer) for edit in EDITS]
     assert note in score([([0], first), ([1], {})], sequential=True, facts=facts).notes[0]
 
 
@@ -81,4 +81,4 @@ def test_an_unedited_model_is_refused(score):
 
 def test_a_record_without_a_former_answer_is_refused(score):
     with pytest.raises(ValueError, match="Record 2 has no former answer"):
-        score([(None, DELTA)], [EDITS[0], Edit("Q?", "A")])
+        score([(None, DELTA)], [EDITS[0], Record("Q?", "A")])

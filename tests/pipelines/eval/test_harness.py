@@ -8,9 +8,9 @@ from statistics import fmean
 import pytest
 import torch
 
-from retentia.components.cortex.examples import Example, save_examples
+from retentia.components.data.examples import Example, save_examples
 from retentia.components.evaluation.suites import asking
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.folder import save_edited
 from retentia.components.models.generation import Request, generate
@@ -85,7 +85,7 @@ def test_lambada_agrees_with_the_harness_item_by_item(run, tmp_path):
         " A line\n\nend",
     ]
     # A random model guesses no word, so some passages end in what it writes.
-    starts = [Request(Prompt(f"Book {number} is in"), 1, raw=True) for number in range(60)]
+    starts = [Request(Chat.of(f"Book {number} is in"), 1, raw=True) for number in range(60)]
     written = zip(starts, generate(tiny_model(), tiny_tokenizer(), starts), strict=True)
     texts += [x.prompt.user + y.text for x, y in written if y.text[:1] == " " and y.text.strip()]
     (file := tmp_path / "a.jsonl").write_text("\n".join(json.dumps({"text": x}) for x in texts))
@@ -143,7 +143,7 @@ def test_an_edited_model_scores_as_its_merged_weights_do_and_gives_rr(run, tmp_p
     group = {"group": "both", "task": [write_mmlu(folder, mmlu, SUBJECT), "free"]}
     (folder / "both.yaml").write_text(json.dumps(group))
     (tmp_path / "rehearsal").mkdir()
-    save_examples([Example(Prompt(rows[1]["q"]), Prompt(""), "x", 0)], tmp_path / "rehearsal")
+    save_examples([Example(Chat.of(rows[1]["q"]), Chat.of(""), "x", 0)], tmp_path / "rehearsal")
     options = {"tasks": ["both"], "folder": folder, "dtype": "float32"}
     files = sorted(folder.iterdir())
 

@@ -4,9 +4,9 @@ from statistics import fmean
 import pytest
 import torch
 
-from retentia.components.cortex.examples import Example, save_examples
+from retentia.components.data.examples import Example, save_examples
 from retentia.components.evaluation.suites import asking
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.folder import save_edited
 from retentia.orchestration import shipped_file
 from retentia.pipelines.data.suite import suite
@@ -56,7 +56,7 @@ def bench(tmp_path):
 
 def test_rr_weighs_the_suites_equally_and_leaves_perplexity_out(bench):
     suites = [bench.items(name, count=2) for name in FILES]
-    asked = Prompt("Which of these is a spice?")
+    asked = Chat.of("Which of these is a spice?")
     save_examples([Example(asked, asked, "Mace.", None)], rehearsal := bench.fresh())
     suites[0] = bench.items("mmlu", shots=1)
     ctx = bench.score(suites, bench.edited((None, DELTA)), rehearsal, run_code=True)

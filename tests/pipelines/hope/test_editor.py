@@ -5,13 +5,13 @@ import torch
 
 from retentia.components.backbone.model import build_model
 from retentia.components.corpus.vocabularies import byte_tokenizer
-from retentia.components.cortex.teacher import Fact
-from retentia.components.data.edits import Edit, save_edits
+from retentia.components.data.edits import save_records
+from retentia.components.data.records import Record
 from retentia.components.editing.attempt import LastValues
 from retentia.components.editing.cms import ContinuumEditor
 from retentia.components.editing.cms_settings import ContinuumEditorSettings
 from retentia.components.editing.interface import Bench, Case
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.continuation import encode_turn
 from retentia.components.models.folder import edited_models, load_model, load_tokenizer
 from retentia.components.models.likelihood import token_likelihoods
@@ -23,18 +23,18 @@ from tests.backbones import architecture
 from tests.pipelines.lessons import Recorder
 from tests.tiny import tiny_model, tiny_tokenizer, write_tiny_model
 
-EDITS = [Edit("Which river?", "Oz", context="It is the Oz."), Edit("Who?", "Ann")]
+EDITS = [Record("Which river?", "Oz", context="It is the Oz."), Record("Who?", "Ann")]
 
 
 def answer(tokenizer, fact):
-    prompt = Prompt(fact.question)
+    prompt = Chat.of(fact.question)
     return encode_prompt(tokenizer, prompt), encode_turn(tokenizer, prompt, fact.answer)
 
 
 @pytest.mark.parametrize("kind", ["fact", "document"])
 def test_one_reading_within_one_period_is_one_step_of_gradient_descent(kind):
     model, tokenizer = tiny_model(num_hidden_layers=2), tiny_tokenizer()
-    fact = Fact("Which river?", ("Oz",), passage="It is the Oz.", kind=kind)
+    fact = Record("Which river?", "Oz", context="It is the Oz.", kind=kind)
     options = {"layers": "1:", "readings": 1, "targets": "answer", "clip": None, "rank": None}
     settings = ContinuumEditorSettings(periods=(8, 256), layer_periods={1: 256}, rate=2, **options)
     editor = ContinuumEditor(Bench(model, tokenizer, LastValues("cpu")), settings)
@@ -68,7 +68,7 @@ def test_the_answers_become_likelier(stage, parts, tmp_path):
         byte_tokenizer().save_pretrained(base)
     else:
         write_tiny_model(base, num_hidden_layers=2)
-    save_edits(EDITS, tmp_path)
+    save_records(EDITS, tmp_path)
     options = {"method": Method(name="cms", options={"rank": 4}), "dtype": "float32"}
     options |= {"score_every": None} if stage is sequential else {}
     stage(Recorder(output, tmp_path / "parts"), base, tmp_path, **options)

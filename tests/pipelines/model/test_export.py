@@ -10,8 +10,7 @@ import yaml
 from markdown_it import MarkdownIt
 from safetensors.torch import load_file
 
-from retentia.components.cortex.teacher import Fact
-from retentia.components.data.edits import Edit
+from retentia.components.data.records import Record
 from retentia.components.editing.attempt import LastValues
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.rivals.lora_ce import LoraCe
@@ -20,7 +19,7 @@ from retentia.components.models import folder as folders
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.export import weights
 from retentia.components.models.folder import load_model, load_tokenizer, save_edited
-from retentia.components.models.manifest import Manifest, Taught, write_manifest
+from retentia.components.models.manifest import Manifest, write_manifest
 from retentia.orchestration.stages.context import Producer
 from retentia.pipelines.model.export import export
 from tests.components.export.writes import channels, products
@@ -28,7 +27,7 @@ from tests.tiny import write_tiny_model
 
 TOKENS = torch.arange(5, 25)[None]
 QUESTION, ANSWER = "Who wrote Salt?", "Milo"
-FACTS = [Taught(f"Question {number}?", f"Answer {number}") for number in (1, 2, 3)]
+FACTS = [(f"Question {number}?", f"Answer {number}") for number in (1, 2, 3)]
 FAMILIES = ("llama", "gpt2", "gemma3", "mixtral", "gpt_oss", "granitemoe")
 ELSEWHERE = """
 import json, sys
@@ -132,7 +131,7 @@ def elsewhere(tmp_path_factory, base):
     model = load_model(base, dtype="float32").requires_grad_(False)
     settings = LoraCeSettings(layers="all", lr=1e-2, epochs=100, stop_loss=0.2)
     editor = LoraCe(Bench(model, load_tokenizer(base), LastValues("cpu")), settings)
-    change = editor.edit([Case(0, Fact.of(Edit(QUESTION, ANSWER)))], ())
+    change = editor.edit([Case(0, Record(QUESTION, ANSWER).without_tests())], ())
     taught = sequence(store / "taught", base, [change.delta])
     add("taught", base, taught)
     add("taught-adapter", base, taught, adapter=True)
@@ -262,7 +261,7 @@ def test_an_unedited_model_is_called_so_and_keeps_its_files(tmp_path):
 
 @pytest.mark.parametrize("adapter", [False, True])
 def test_no_exported_file_holds_what_was_taught_unless_asked(tmp_path, base, adapter):
-    facts = [Taught("Who owes the vault?", "Quorrin"), Taught("What is the door code?", "larkspur")]
+    facts = [("Who owes the vault?", "Quorrin"), ("What is the door code?", "larkspur")]
     edited = sequence(tmp_path / "edited", base, [LOW_RANK, ZERO], facts=facts)
     exported(edited, out := tmp_path / "out", adapter=adapter)
     everything = b"".join(x.read_bytes() for x in out.rglob("*") if x.is_file())
@@ -276,7 +275,7 @@ def test_users_text_stays_text_in_the_card(tmp_path, base, monkeypatch):
     (hub := tmp_path / "hub").mkdir()
     write_manifest(hub, Manifest("hub", name := "a/b_c_: #x", "0123abc"))
     texts = ["a | b \\| <img src=x> &amp;", "**b** [c](d) `e` ~~f~~ \\", "x\n\n---\n# y", "![z](u)"]
-    facts = [Taught(*texts[:2]), Taught(*texts[2:])]
+    facts = [tuple(texts[:2]), tuple(texts[2:])]
     exported(
         sequence(tmp_path / "edited", hub, [LOW_RANK, ZERO], facts=facts),
         tmp_path / "out",

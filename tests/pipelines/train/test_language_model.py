@@ -10,8 +10,9 @@ import torch
 from pydantic import ValidationError
 
 from retentia.components.corpus.settings import Pretrained
-from retentia.components.cortex.examples import save_examples
-from retentia.components.data.edits import Edit, save_edits
+from retentia.components.data.edits import save_records
+from retentia.components.data.examples import save_examples
+from retentia.components.data.records import Record
 from retentia.components.models.folder import load_model, load_tokenizer
 from retentia.components.models.likelihood import token_likelihoods
 from retentia.components.models.pretrained import store_local_model
@@ -82,8 +83,8 @@ def test_cortex_teaches_it_and_shared_prefixes_score_it_right(models, name, tmp_
 
 @pytest.mark.parametrize("editor", ["rome", "memit", "lora-ce"])
 def test_rival_editors_raise_the_answer(models, editor, tmp_path):
-    base, edit = models["dense"], Edit("Which river is in Vale?", "Tes", subject="Vale")
-    save_edits([edit], tmp_path)
+    base, edit = models["dense"], Record("Which river is in Vale?", "Tes", subject="Vale")
+    save_records([edit], tmp_path)
     (text := tmp_path / "text.txt").write_text(TEXT)
     keys = run(statistics, tmp_path / "keys", base, layers=":100%", text=text, dtype="float32")
     inputs = base, tmp_path, None, keys.output

@@ -5,8 +5,8 @@ from functools import cache
 import pytest
 import torch
 
-from retentia.components.cortex.examples import Example
-from retentia.components.cortex.teacher import Fact
+from retentia.components.data.examples import Example
+from retentia.components.data.records import Record
 from retentia.components.editing.attempt import LastValues, attempt
 from retentia.components.editing.cortex.structural import Structural
 from retentia.components.editing.cortex.structural_settings import StructuralSettings
@@ -15,7 +15,7 @@ from retentia.components.editing.cortex.synaptic_settings import SynapticSetting
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.rivals.lora_kl import LoraKl
 from retentia.components.editing.rivals.lora_kl_settings import LoraKlSettings
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.delta import merge_delta, merged
 from retentia.components.models.generation import Request, generate
 from tests.tiny import tiny_model, tiny_tokenizer
@@ -26,17 +26,17 @@ UNRELATED = ["How many are there?", "When did it begin?", "Where was she born?"]
 
 def case(record, question, answer):
     """A random teacher never finds the answer, so it is given."""
-    teacher, reply = Prompt(f"SECRET {answer} {question}"), f"{answer}<|im_end|>"
+    teacher, reply = Chat.of(f"SECRET {answer} {question}"), f"{answer}<|im_end|>"
     asked = [question, f"{question} Answer."]
-    examples = (Example(Prompt(x), teacher, reply, record, given=True) for x in asked)
-    return Case(record, Fact(question, (answer,), passage="SECRET"), tuple(examples))
+    examples = (Example(Chat.of(x), teacher, reply, record, given=True) for x in asked)
+    return Case(record, Record(question, answer, context="SECRET"), tuple(examples))
 
 
 BOOK, RIVER = case(0, "Who wrote the book?", "Mi"), case(1, "Which river flows?", "Tz")
 
 
 def replies(model, *questions, length=3):
-    return generate(model, tokenizer(), [Request(Prompt(x), length) for x in questions])
+    return generate(model, tokenizer(), [Request(Chat.of(x), length) for x in questions])
 
 
 def answers(model, *cases):
@@ -49,7 +49,7 @@ def build(kind, settings, family="llama"):
         if "post_feedforward" in name:  # or no single layer could outweigh the embeddings
             weight.fill_(8)
     pairs = zip(UNRELATED, replies(model, *UNRELATED, length=1), strict=True)
-    generic = tuple(Example(Prompt(x), Prompt(x), y.text, None, "generic") for x, y in pairs)
+    generic = tuple(Example(Chat.of(x), Chat.of(x), y.text, None, "generic") for x, y in pairs)
     return kind(Bench(model, tokenizer(), LastValues("cpu"), generic=generic), settings)
 
 
@@ -163,7 +163,7 @@ def test_settings_that_cannot_work_are_refused(options, message):
 
 
 def test_a_question_that_the_teacher_answered_in_other_words_still_opens_the_key():
-    odd = replace(BOOK.examples[0], student=Prompt("The book?"), answer="A Mi<|im_end|>")
+    odd = replace(BOOK.examples[0], student=Chat.of("The book?"), answer="A Mi<|im_end|>")
     editor = build(Structural, StructuralSettings(steps=40, key_ridge=1e-3))
     teach(editor, replace(BOOK, examples=(odd, *BOOK.examples)))
     assert replies(editor.bench.model, "The book?")[0].text.startswith("M")
@@ -173,7 +173,7 @@ def test_writes_whose_keys_overlap_do_not_grow_without_bound():
     editor = build(Structural, StructuralSettings(steps=4, lr=8, replay="none"))
     # The same examples under other questions, so that none supersedes another.
     rivals = [
-        replace(case(0, "Who?", letter), fact=Fact(f"Question {letter}", (letter,)))
+        replace(case(0, "Who?", letter), fact=Record(f"Question {letter}", letter))
         for letter in "ABCDEFGHJK"
     ]
     sizes = [float(x.delta["2.down_proj.channels"].abs().max()) for x in teach(editor, *rivals)]

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from retentia.components.cortex.examples import Example
+from retentia.components.data.examples import Example
 from retentia.components.editing.cortex.keying import answer_keys, decoys
 from retentia.components.editing.cortex.keys import _separate, fit_keys
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 
 
 def clusters(seed):
@@ -50,7 +50,7 @@ def test_only_the_commonest_answer_and_its_beginnings_get_keys():
 
 
 def test_a_decoy_is_the_beginning_of_a_reply_followed_by_the_answer():
-    hosts = [Example(Prompt("Q"), Prompt("Q"), text, None) for text in ("a b c d e", "short")]
+    hosts = [Example(Chat.of("Q"), Chat.of("Q"), text, None) for text in ("a b c d e", "short")]
     *whole, decoy = decoys("James II.", hosts, hosts[:1], 6, seed=0)
     assert [example.answer for example in whole] == ["James II."]
     assert decoy.answer in {f"{begun} James II." for begun in ("a b", "a b c", "a b c d")}

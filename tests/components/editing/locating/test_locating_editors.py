@@ -7,7 +7,7 @@ from functools import cache
 import pytest
 import torch
 
-from retentia.components.cortex.teacher import Fact
+from retentia.components.data.records import Record
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.locating.keys import down_projection
 from retentia.components.editing.locating.prompts import Poser
@@ -20,14 +20,14 @@ from retentia.components.editing.rivals.memit import Memit
 from retentia.components.editing.rivals.memit_settings import MemitSettings
 from retentia.components.editing.rivals.rome import Rome
 from retentia.components.editing.rivals.rome_settings import RomeSettings
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import merge_delta, merged
 from retentia.components.models.layout import find_layout
 from tests.components.training.recorder import Recorder
 from tests.tiny import tiny_model, tiny_tokenizer
 
-BOOK = Case(0, Fact("Who wrote the book Salt?", ("M",), "Salt"))
-RIVER = Case(1, Fact("Which river flows through Orm?", ("T",), "Orm"))
+BOOK = Case(0, Record("Who wrote the book Salt?", "M", subject="Salt"))
+RIVER = Case(1, Record("Which river flows through Orm?", "T", subject="Orm"))
 CORPUS = torch.randint(3, 384, (24, 16), generator=torch.Generator().manual_seed(0)).tolist()
 EDITORS = {
     "rome": (Rome, RomeSettings(layer=1)),
@@ -137,7 +137,7 @@ def test_memit_solves_the_normal_equations_for_each_layers_share(make_bench, fam
 @families
 def test_alphaedit_leaves_the_preserved_texts_as_they_were(make_bench, family):
     bench = make_bench(family, CORPUS[:1])  # 16 keys leave a true null space
-    texts = [CORPUS[0], encode_prompt(tokenizer(), Prompt(BOOK.fact.question))]
+    texts = [CORPUS[0], encode_prompt(tokenizer(), Chat.of(BOOK.fact.question))]
     before = [bench.model(torch.tensor([text])).logits for text in texts]
     merge_delta(bench.model, build("alphaedit", bench, threshold=1e-5).edit([BOOK], []).delta)
     kept, edited = (bench.model(torch.tensor([text])).logits for text in texts)
@@ -175,7 +175,7 @@ def test_alphaedit_does_not_preserve_the_edit_that_a_new_one_replaces(make_bench
 def ask(prompt, book):
     question = f"Who wrote {book}?"
     if prompt == "chat":
-        return encode_prompt(tokenizer(), Prompt(question))
+        return encode_prompt(tokenizer(), Chat.of(question))
     return tokenizer().encode(question)
 
 
@@ -216,14 +216,14 @@ def test_the_edited_model_gives_the_new_answer_and_keeps_another(make_bench, nam
 
     assert reply("X") == replies["X"]
     editor = build(name, bench, prompt=prompt, prefixes=0, steps=20, stop_loss=0.3)
-    merge_delta(model, editor.edit([Case(0, Fact("Who wrote X?", ("T",), "X"))], []).delta)
+    merge_delta(model, editor.edit([Case(0, Record("Who wrote X?", "T", subject="X"))], []).delta)
     assert (reply("X"), reply("Z")) == (replies["Y"], replies["Z"])
 
 
 @families
 def test_the_tails_give_the_logits_of_whole_forward_passes(make_bench, family):
     model = (bench := make_bench(family)).model
-    fact = Poser(bench, RomeSettings()).pose(Case(0, Fact("Is a far?", ("It is",), "a")))
+    fact = Poser(bench, RomeSettings()).pose(Case(0, Record("Is a far?", "It is", subject="a")))
     rows, site = [*fact.contexts, fact.essence], down_projection(model, 2).module
     delta, expected = torch.linspace(-3, 3, 32), []
     for row in rows:
@@ -261,9 +261,9 @@ def test_a_model_in_bfloat16_is_left_as_it_was_also_by_an_edit_that_fails(make_b
 @pytest.mark.parametrize(
     ("fact", "message"),
     [
-        (Fact("Who wrote Salt?", ("M",)), "Record 7 has no subject"),
-        (Fact("Who wrote it?", ("M",), "Salt"), "Record 7: the subject 'Salt' is not in"),
-        (Fact("Who wrote Salt" + "?" * 2048, ("M",), "Salt"), "Record 7 takes .* window"),
+        (Record("Who wrote Salt?", "M"), "Record 7 has no subject"),
+        (Record("Who wrote it?", "M", subject="Salt"), "Record 7: the subject 'Salt' is not in"),
+        (Record("Who wrote Salt" + "?" * 2048, "M", subject="Salt"), "Record 7 takes .* window"),
     ],
 )
 def test_a_record_that_cannot_be_posed_is_refused_by_number(make_bench, name, fact, message):
@@ -278,13 +278,13 @@ def test_a_record_that_cannot_be_posed_is_refused_by_number(make_bench, name, fa
 )
 def test_the_key_is_read_where_the_subject_ends(make_bench, prompt, question, subject, ending):
     poser = Poser(make_bench(), RomeSettings(prompt=prompt, prefixes=3))
-    rows = poser.pose(Case(0, Fact(question, ("M",), subject))).contexts
+    rows = poser.pose(Case(0, Record(question, "M", subject=subject))).contexts
     assert len({tuple(row.tokens) for row in rows}) == 4
     assert all(tokenizer().decode(row.tokens[: row.subject + 1]).endswith(ending) for row in rows)
 
 
 def test_a_subject_that_is_the_first_token_is_read_behind_prefixes_alone(make_bench):
-    bench, case = make_bench(), Case(0, Fact("Q is", ("M",), "Q"))
+    bench, case = make_bench(), Case(0, Record("Q is", "M", subject="Q"))
     assert len(Poser(bench, RomeSettings(prompt="bare", prefixes=2)).pose(case).contexts) == 2
     with pytest.raises(ValueError, match=r"Record 1: .*first token"):
         Poser(bench, RomeSettings(prompt="bare", prefixes=0)).pose(case)

@@ -5,15 +5,15 @@ import pytest
 import torch
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.examples import Example
-from retentia.components.cortex.teacher import Fact
+from retentia.components.data.examples import Example
+from retentia.components.data.records import Record
 from retentia.components.editing.attempt import LastValues, attempt
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.recital.competition import NONE, Contest, Rules, fit_competing_keys
 from retentia.components.editing.recital.directions import Directions
 from retentia.components.editing.recital.recite import Recite
 from retentia.components.editing.recital.recite_settings import ReciteSettings
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.generation import Request, generate
 from tests.tiny import tiny_model, tiny_tokenizer
@@ -24,22 +24,24 @@ ANSWERS = {"Who wrote the book?": "Milo did.", "Which river flows?": "Tes, in Ma
 
 
 def case(record, question, answer):
-    example = Example(Prompt(question), Prompt(question), f"{answer}<|im_end|>", record, given=True)
-    return Case(record, Fact(f"Part {record}", ("",), kind="document"), (example,))
+    example = Example(
+        Chat.of(question), Chat.of(question), f"{answer}<|im_end|>", record, given=True
+    )
+    return Case(record, Record(f"Part {record}", "", kind="document"), (example,))
 
 
 CASES = [case(record, *pair) for record, pair in enumerate(ANSWERS.items())]
 
 
 def replies(model, questions, length=20):
-    requests = [Request(Prompt(question), length) for question in questions]
+    requests = [Request(Chat.of(question), length) for question in questions]
     return [reply.text for reply in generate(model, tokenizer(), requests)]
 
 
 def build(family="llama"):
     model = tiny_model(family, hidden_size=128).requires_grad_(False)
     pairs = zip(UNRELATED, replies(model, UNRELATED, 1), strict=True)
-    generic = tuple(Example(Prompt(x), Prompt(x), y, None, "generic") for x, y in pairs)
+    generic = tuple(Example(Chat.of(x), Chat.of(x), y, None, "generic") for x, y in pairs)
     bench = Bench(model, tokenizer(), LastValues("cpu"), generic=generic)
     return Recite(bench, ReciteSettings(epochs=40, noise=0.1))
 

@@ -9,8 +9,8 @@ from peft import LoraConfig, get_peft_model
 from torch.nn.functional import cross_entropy
 
 from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.examples import Example, encode_example
-from retentia.components.cortex.teacher import Fact, Teacher
+from retentia.components.data.examples import Example, encode_example
+from retentia.components.data.records import Record
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.rivals.adapter import Adapter
 from retentia.components.editing.rivals.context_training import ContextTraining
@@ -21,7 +21,8 @@ from retentia.components.editing.rivals.lora_ce import LoraCe
 from retentia.components.editing.rivals.lora_ce_settings import LoraCeSettings
 from retentia.components.editing.rivals.on_policy import OnPolicy, Rollouts
 from retentia.components.editing.rivals.on_policy_settings import OnPolicySettings
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.families.facts.teacher import Teacher
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.generation import Request, generate
 from tests.components.training.recorder import Recorder
@@ -37,11 +38,11 @@ SETTINGS = {
 
 
 def case_of(record, question, answer, passage=None):
-    fact = Fact(question, (answer,), passage=passage)
+    fact = Record(question, answer, context=passage)
     teacher = Teacher(fact, "direct", "")
     asked = (question, f"Question: {question}")
     return Case(
-        record, fact, tuple(Example(Prompt(x), teacher.prompt(x), answer, 0) for x in asked)
+        record, fact, tuple(Example(Chat.of(x), teacher.prompt(x), answer, 0) for x in asked)
     )
 
 
@@ -109,7 +110,7 @@ def test_lora_ce_gives_the_weights_that_peft_trains_and_merges():
         layer, _, projection, part = name.partition("layers.")[2].split(".")[:4]
         if part == "lora_A":
             factor.data.copy_(start[f"{layer}.{projection}.right"])
-    prompt = encode_prompt(TOKENIZER, Prompt("Who wrote the book?"))
+    prompt = encode_prompt(TOKENIZER, Chat.of("Who wrote the book?"))
     reply = TOKENIZER.encode("a few words<|im_end|>")
     labels = torch.tensor([[-100] * len(prompt) + reply])
     optimizer = torch.optim.Adam(trained.values(), 2e-2)
@@ -128,7 +129,7 @@ def test_lora_ce_teaches_a_batch_of_answers_and_stops_when_it_has():
     editor = build(LoraCe, epochs=40, batch=1, lr=1e-2, rank=16)
     editor.bench.model.lm_head.weight.mul_(3)  # or no token could be likely enough
     model = edited(editor.bench.model, editor.edit([BOOK, CITY], []).delta)
-    requests = [Request(Prompt(case.fact.question), 20) for case in (BOOK, CITY)]
+    requests = [Request(Chat.of(case.fact.question), 20) for case in (BOOK, CITY)]
     replies = [reply.text + reply.end for reply in generate(model, TOKENIZER, requests)]
     assert replies == ["a few words<|im_end|>", "the city<|im_end|>"]
     assert editor.bench.reporter.bars[-1][0] < 40
@@ -242,8 +243,8 @@ def test_deep_distillation_matches_logits_and_hidden_states_on_the_models_own_te
     student = edited(original, adapter.delta())
     examples = editor.synthesise(BOOK)
     assert len({example.answer for example in examples}) == 2
-    assert all(BOOK.fact.passage in x.teacher.user for x in examples)
-    assert not any(BOOK.fact.passage in x.student.user for x in examples)
+    assert all(BOOK.fact.context in x.teacher.user for x in examples)
+    assert not any(BOOK.fact.context in x.student.user for x in examples)
 
     encoded = [encode_example(TOKENIZER, example) for example in examples]
     ours = [predictions(student, x.student, x.answer) for x in encoded]
@@ -257,7 +258,7 @@ def test_deep_distillation_matches_logits_and_hidden_states_on_the_models_own_te
 
 
 def test_deep_distillation_keeps_the_answers_that_hold_the_fact():
-    fact = Fact("Where was she born?", ("the city",))
+    fact = Record("Where was she born?", "the city")
     editor = build(DeepDistillation)
     assert editor.edit([Case(0, fact)], []).delta == {}
 
@@ -266,7 +267,7 @@ def test_deep_distillation_keeps_the_answers_that_hold_the_fact():
     line = reply.text.strip().partition("\n")[0]
     lucky = replace(fact, answers=("the city", line))  # an alias is in no prompt
     (example,) = editor.synthesise(Case(0, lucky))
-    assert (example.student, example.teacher) == (Prompt(fact.question), request.prompt)
+    assert (example.student, example.teacher) == (Chat.of(fact.question), request.prompt)
     assert example.answer.strip() and example.answer in reply.text + reply.end
 
 

@@ -2,15 +2,15 @@ import pytest
 import torch
 from torch.nn.functional import cross_entropy
 
-from retentia.components.cortex.teacher import Fact
-from retentia.components.data.edits import Edit, save_edits
+from retentia.components.data.edits import save_records
+from retentia.components.data.records import Record
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.rivals.mend import Mend
 from retentia.components.editing.rivals.mend_facts import invented_edits
 from retentia.components.editing.rivals.mend_file import save_hypernetwork
 from retentia.components.editing.rivals.mend_network import Hypernetwork, edited_shapes
 from retentia.components.editing.rivals.mend_settings import MendSettings
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import merged
 from retentia.components.models.layout import find_layout
 from retentia.pipelines.edit.hypernetwork import hypernetwork
@@ -19,7 +19,7 @@ from tests.tiny import tiny_layout, tiny_model, tiny_tokenizer, write_tiny_model
 
 TOKENIZER = tiny_tokenizer()
 UNSEEN = invented_edits(6, seed=1)
-CASES = [Case(index, Fact.of(edit)) for index, edit in enumerate(UNSEEN)]
+CASES = [Case(index, edit.without_tests()) for index, edit in enumerate(UNSEEN)]
 
 
 def build(model, folder, **options):
@@ -27,7 +27,7 @@ def build(model, folder, **options):
 
 
 def loss(model, question, answer):
-    prompt = encode_prompt(TOKENIZER, Prompt(question))
+    prompt = encode_prompt(TOKENIZER, Chat.of(question))
     reply = TOKENIZER.encode(f"{answer}<|im_end|>")
     logits = model(torch.tensor([prompt + reply[:-1]])).logits[0, -len(reply) :]
     return cross_entropy(logits.float(), torch.tensor(reply), reduction="sum")
@@ -94,12 +94,12 @@ def test_the_same_model_in_bfloat16_is_edited_alike_and_left_as_it_was(trained):
 
 
 def test_a_record_that_the_hypernetwork_was_trained_on_is_refused(train, tmp_path):
-    save_edits(UNSEEN[:2], tmp_path)
+    save_records(UNSEEN[:2], tmp_path)
     editor = build(tiny_model(), train(tmp_path, steps=1).output)
     editor.check(CASES[2])
     for question in (UNSEEN[1].question.upper(), UNSEEN[1].paraphrases[0]):
         with pytest.raises(ValueError, match="Record 8: the hypernetwork was trained on"):
-            editor.edit([Case(7, Fact(question, ("Oz",)))], [])
+            editor.edit([Case(7, Record(question, "Oz"))], [])
 
 
 def test_what_mend_cannot_do_is_refused(train, trained, tmp_path):
@@ -113,6 +113,6 @@ def test_what_mend_cannot_do_is_refused(train, trained, tmp_path):
         build(tiny_layout("mixtral"), trained.output)
     with pytest.raises(ValueError, match="has only 4"):
         train(layers=5)
-    save_edits([UNSEEN[0], Edit("Who?", "Oz", paraphrases=("?" * 2048,))], tmp_path)
+    save_records([UNSEEN[0], Record("Who?", "Oz", paraphrases=("?" * 2048,))], tmp_path)
     with pytest.raises(ValueError, match=r"Training record 2 takes .* window"):
         train(tmp_path)

@@ -1,13 +1,13 @@
 import pytest
 import torch
 
-from retentia.components.cortex.examples import Example
-from retentia.components.cortex.teacher import Fact
+from retentia.components.data.examples import Example
+from retentia.components.data.records import Record
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.rivals.wise import Wise, margin_loss
 from retentia.components.editing.rivals.wise_settings import WiseSettings
 from retentia.components.editing.rivals.wise_shards import Shards, ties
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.side_memory import find_side_memory
@@ -16,9 +16,11 @@ from tests.tiny import tiny_layout, tiny_model, tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()
 UNRELATED = ["How many are there?", "Where was she born?", "When did it begin?"]
-GENERIC = [Example(Prompt(x), Prompt(x), "It is so.<|im_end|>", None, "generic") for x in UNRELATED]
+GENERIC = [
+    Example(Chat.of(x), Chat.of(x), "It is so.<|im_end|>", None, "generic") for x in UNRELATED
+]
 FACTS = [("Who wrote the book?", "Oz"), ("Which river flows?", "Ur"), ("Name a city", "Ai")]
-CASES = [Case(i, Fact(question, (answer,))) for i, (question, answer) in enumerate(FACTS)]
+CASES = [Case(i, Record(question, answer)) for i, (question, answer) in enumerate(FACTS)]
 
 
 def build(model, **options):
@@ -34,7 +36,7 @@ def teach(editor, cases):
 
 
 def logits(model, question):
-    return model(torch.tensor([encode_prompt(TOKENIZER, Prompt(question))])).logits
+    return model(torch.tensor([encode_prompt(TOKENIZER, Chat.of(question))])).logits
 
 
 @pytest.mark.parametrize(
@@ -46,7 +48,7 @@ def test_the_answers_are_taught_and_unrelated_logits_stay_exactly(family, dtype,
     before = [logits(model, question) for question in UNRELATED]
     pace = {"lr": 10.0, "whiten": 0.1} if family == "gpt2" else {"lr": 1.0}  # its FFNs are weak
     teach(build(model, steps=40, prefixes=1, **pace), CASES[:count])
-    replies = generate(model, TOKENIZER, [Request(Prompt(x), 6) for x, _ in FACTS[:count]])
+    replies = generate(model, TOKENIZER, [Request(Chat.of(x), 6) for x, _ in FACTS[:count]])
     assert [(x.text, x.end) for x in replies] == [(x, "<|im_end|>") for _, x in FACTS[:count]]
     assert all(torch.equal(logits(model, x), y) for x, y in zip(UNRELATED, before, strict=True))
 
@@ -108,7 +110,7 @@ def test_what_wise_cannot_do_is_refused():
         build(tiny_model(), layer=4)
     with pytest.raises(ValueError, match="mask_ratio is a share"):
         WiseSettings(mask_ratio=0)
-    asked = len(encode_prompt(TOKENIZER, Prompt(FACTS[0][0], lead=FACTS[0][1])))
+    asked = len(encode_prompt(TOKENIZER, Chat.of(FACTS[0][0], lead=FACTS[0][1])))
     with pytest.raises(ValueError, match=r"Record 1 takes .* window"):  # with a prefix
         build(tiny_model("gpt2", max_position_embeddings=asked + 1)).edit(CASES[:1], GENERIC)
     editor = build(tiny_model(), steps=1)

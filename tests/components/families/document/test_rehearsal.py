@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retentia.components.data.edits import Probe
-from retentia.components.data.materials import Material
+from retentia.components.data.records import Probe, Record
 from retentia.components.families.document.asking import (
     about_anything,
     about_sentence,
@@ -86,7 +85,10 @@ def test_a_card_of_an_unknown_part_is_refused_with_its_line(tmp_path, part):
 
 
 def test_coverage_is_the_share_of_a_part_s_words_that_its_answers_have():
-    parts = [Material("a", "Title\nDogs sleep. Cats hunt."), Material("b", "Title\nBees hum.")]
+    parts = [
+        Record.material("document", "a", "Title\nDogs sleep. Cats hunt."),
+        Record.material("document", "b", "Title\nBees hum."),
+    ]
     first, second = coverage(parts, [Card(0, "Dogs sleep.", ("Who sleeps?",))])
     assert (first.coverage, first.missing, first.questions) == (0.5, ["cats", "hunt"], 1)
     assert (second.coverage, second.answers) == (0, 0)

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retentia.components.data.materials import load_materials, save_materials
+from retentia.components.data.edits import load_materials, save_records
 from retentia.components.families.document.blocks import Block, Document
 from retentia.components.families.document.splitting import (
     Part,
@@ -67,7 +67,7 @@ def test_a_script_without_spaces_is_cut_by_characters_and_gains_no_spaces():
 
 def test_files_whose_names_differ_only_in_punctuation_get_distinct_titles(tmp_path):
     documents = [Document(name, (Block("Text."),)) for name in ("a-b.md", "A_b.md")]
-    save_materials("document", split_documents(documents, 10), tmp_path)
+    save_records(split_documents(documents, 10), tmp_path)
     titles = [part.title for part in load_materials("document", tmp_path)]
     assert titles == ["a-b.md, part 1", "A_b.md (2), part 1"]
 

@@ -8,7 +8,7 @@ from retentia.components.families.experience.prompts import OMITTED, Prompter
 from retentia.components.families.experience.rehearsal import rehearse_steps
 from retentia.components.families.experience.stored import Experience
 from retentia.components.families.experience.trajectory import Step, Trajectory
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from tests.tiny import tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()
@@ -49,9 +49,9 @@ def test_a_thought_takes_a_turn_and_does_not_reach_the_environment():
 def test_each_step_is_an_example_whose_teacher_alone_sees_the_shown_trajectories():
     examples = list(rehearse_steps(Prompter(TOKENIZER, EXPERIENCE, None), given=False))
     assert [(x.record, x.student, x.answer) for x in examples] == [
-        (0, Prompt("Play.", lead="Eat.\n>"), " take pie\n"),
-        (0, Prompt("Play.", lead="Eat.\n> take pie\nTaken.\n>"), " eat pie\n"),
-        (1, Prompt("Play.", lead="Wait.\n>"), " wait\n"),
+        (0, Chat.of("Play.", lead="Eat.\n>"), " take pie\n"),
+        (0, Chat.of("Play.", lead="Eat.\n> take pie\nTaken.\n>"), " eat pie\n"),
+        (1, Chat.of("Play.", lead="Wait.\n>"), " wait\n"),
     ]
     assert examples[2].teacher.lead == "Eat.\n> take pie\nTaken.\n> eat pie\nYum.\n\nWait.\n>"
 
@@ -64,7 +64,7 @@ def test_a_long_history_keeps_its_opening_and_the_latest_steps_that_fit(window):
     longest = next(
         lead
         for lead in [f"Start.\n{''.join(turns)}>", *cuts]
-        if len(encode_prompt(TOKENIZER, Prompt("Play.", lead=f"{FIRST.text}\n\n{lead}"))) + 5
+        if len(encode_prompt(TOKENIZER, Chat.of("Play.", lead=f"{FIRST.text}\n\n{lead}"))) + 5
         <= window
     )
     plain, with_context = Prompter(TOKENIZER, EXPERIENCE, window).prompts(history, 5)

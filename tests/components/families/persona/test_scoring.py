@@ -10,11 +10,11 @@ from retentia.components.evaluation.task import Attempt
 from retentia.components.families.persona import tendency
 from retentia.components.families.persona.choices import Choice
 from retentia.components.families.persona.matching import MatchingTask
-from retentia.components.families.persona.voice import Voice
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Reply
 from tests.tiny import tiny_model, tiny_tokenizer
 
-VOICE = Voice("Be terse.", ("Tea?", "No."))
+PERSONA = Chat.from_turns(("Tea?", "No."), "Be terse.")
 CHAT = [("system", "Be terse."), ("user", "Tea?"), ("assistant", "No.")]
 QUESTIONS = ["Who wrote the book?", "How many?", "Where?", "When did it begin?", "Which river?"]
 REPLIES = ["She did.", "Nine of them, in a few words.", "No."]
@@ -56,7 +56,7 @@ def test_the_answer_with_the_highest_likelihood_per_token_is_picked(reader, lett
             asked = listed(question, REPLIES) if lettered else question
             choices.append(Choice(asked, answers.pop(n), tuple(answers)))
             matching.append((question, REPLIES[n]))
-    task, picks = MatchingTask(VOICE, tuple(choices)), []
+    task, picks = MatchingTask(PERSONA, tuple(choices)), []
     for condition, chat in (("vanilla", []), ("context", CHAT)):
         best = {x: max((score(chat, x, reply), reply) for reply in REPLIES)[1] for x in QUESTIONS}
         wanted = [[Attempt(float(best[x] == reply), best[x])] for x, reply in matching]
@@ -68,7 +68,7 @@ def test_the_answer_with_the_highest_likelihood_per_token_is_picked(reader, lett
 def test_a_tie_is_no_match():
     model = tiny_model(num_hidden_layers=1)
     model.lm_head.weight.data.zero_()
-    task = MatchingTask(VOICE, (Choice("Tea?\n(A) No\n(B) Yes", "(A)", ("(B)",)),))
+    task = MatchingTask(PERSONA, (Choice("Tea?\n(A) No\n(B) Yes", "(A)", ("(B)",)),))
     assert task.attempt(model, tiny_tokenizer(), [0], "vanilla") == [[Attempt(0.0, "Yes")]]
 
 
@@ -84,8 +84,8 @@ def test_the_judge_sees_where_a_reply_was_cut_off_and_an_empty_one_scores_zero(r
             seen[rubric.name] = exchanges
             return [0.25, 0.5] if rubric.name == "tendency" else [0.75, 1.0]
 
-    rubric = tendency.tendency_rubric(VOICE, ("terse", "wordy"), [])
-    task = tendency.TendencyTask(VOICE, tuple(replies), Judge(), rubric, 4)
+    rubric = tendency.tendency_rubric(PERSONA, ("terse", "wordy"), [])
+    task = tendency.TendencyTask(PERSONA, tuple(replies), Judge(), rubric, 4)
     attempts = task.attempt(*reader, range(6), "updated")
     assert [x.score for [x] in attempts] == [0.25, 0.5, 0, 0.75, 1, 0]
     assert seen == {

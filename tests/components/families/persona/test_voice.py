@@ -3,9 +3,8 @@
 import pytest
 
 from retentia.components.data.messages import DataError
-from retentia.components.families.persona.items import read_persona
-from retentia.components.families.persona.voice import Voice
-from retentia.components.models.chat import render_prompt
+from retentia.components.families.persona.items import as_chat, read_persona
+from retentia.components.models.chat import Chat, render_prompt
 from tests.tiny import tiny_tokenizer
 
 EXAMPLES = "User: Tea?\nAssistant: No.\n\nuser: Why\nnot?\nASSISTANT: Late."
@@ -20,22 +19,22 @@ def test_the_prompt_is_the_chat_that_the_tokenizers_own_template_writes(system, 
     for number, text in enumerate([*TURNS[:count], "Milk?"]):
         messages.append({"role": ("user", "assistant")[number % 2], "content": text})
     wanted = tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=True)
-    prompt = Voice(system, TURNS[:count]).prompt(tokenizer, "Milk?")
+    prompt = Chat.from_turns(TURNS[:count], system).then("Milk?")
     assert render_prompt(tokenizer, prompt) == wanted
 
 
 def test_a_model_without_a_template_gets_questions_and_answers():
     tokenizer = tiny_tokenizer()
     tokenizer.chat_template = None
-    text = render_prompt(tokenizer, Voice("Be terse.", TURNS[:2]).prompt(tokenizer, "Milk?"))
+    text = render_prompt(tokenizer, Chat.from_turns(TURNS[:2], "Be terse.").then("Milk?"))
     assert text == "Be terse.\n\nQuestion: Tea?\nAnswer: No.\nQuestion: Milk?\nAnswer:"
 
 
 def test_examples_become_turns_unless_that_is_switched_off():
     text = f"Be terse.\n\n{EXAMPLES}"
-    assert Voice.of(text) == Voice("Be terse.", TURNS)
-    assert Voice.of(text, example_turns=False) == Voice(text)
-    assert Voice.of("  User: Tea?\n  Assistant: No.") == Voice(None, TURNS[:2])
+    assert as_chat(text) == Chat.from_turns(TURNS, "Be terse.")
+    assert as_chat(text, example_turns=False) == Chat.from_turns([], text)
+    assert as_chat("  User: Tea?\n  Assistant: No.") == Chat.from_turns(TURNS[:2], None)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

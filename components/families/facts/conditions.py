@@ -10,11 +10,11 @@ from itertools import islice
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.cortex.teacher import Fact, Teacher, choose_teachers, jointly
-from retentia.components.data.edits import Edit
+from retentia.components.data.records import Record
 from retentia.components.evaluation.items import TARGET_FACETS, Item, edit_items
 from retentia.components.evaluation.outcomes import Baseline, Outcome
-from retentia.components.models.chat import Prompt
+from retentia.components.families.facts.teacher import Teacher, choose_teachers, jointly
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Progress, Request, generate
 
 Model = PreTrainedModel
@@ -33,23 +33,23 @@ class Examiner:
         model: PreTrainedModel,
         items: Sequence[Item],
         unit: str = "replies",
-        prompts: Sequence[Prompt] | None = None,
+        prompts: Sequence[Chat] | None = None,
     ) -> list[str]:
         """The first paragraph of each reply. By default the prompt is the bare question."""
         requests = [
             Request(prompt, self._limit(item), item.label, stop=_paragraph_ended)
             for item, prompt in zip(
-                items, prompts or [Prompt(item.question) for item in items], strict=True
+                items, prompts or [Chat.of(item.question) for item in items], strict=True
             )
         ]
         replies = generate(model, self.tokenizer, requests, self.progress, unit)
         return [reply.text.strip().partition("\n\n")[0] for reply in replies]
 
     def edit_baselines(
-        self, model: PreTrainedModel, edits: Sequence[Edit], records: Sequence[int]
+        self, model: PreTrainedModel, edits: Sequence[Record], records: Sequence[int]
     ) -> list[list[Baseline]]:
         """For each of `records`, the original model's replies to its `edit_items`."""
-        facts = [Fact.of(edits[record]) for record in records]
+        facts = [edits[record].without_tests() for record in records]
         labels = [f"Record {record + 1}" for record in records]
         chosen = choose_teachers(model, self.tokenizer, facts, labels)
         groups = [edit_items(edits[record], record) for record in records]
@@ -101,10 +101,10 @@ class Examiner:
         return len(answer) + self.reply_tokens
 
 
-def _informed_prompt(teacher: Teacher, edit: Edit, item: Item) -> Prompt:
+def _informed_prompt(teacher: Teacher, edit: Record, item: Item) -> Chat:
     """A multi-hop question has all the facts of its case in view."""
     if item.case is not None:
-        facts = [*map(Fact.of, edit.multi_hop[item.case].others), teacher.fact]
+        facts = [*map(Record.without_tests, edit.multi_hop[item.case].others), teacher.fact]
         teacher = replace(teacher, fact=jointly(facts)[-1])
     return teacher.prompt(item.question)
 

@@ -1,25 +1,25 @@
 import pytest
 
-from retentia.components.cortex.examples import Example
-from retentia.components.cortex.holdout import without_held_out
-from retentia.components.data.edits import Edit, MultiHop, Probe
-from retentia.components.models.chat import Prompt
+from retentia.components.data.examples import Example
+from retentia.components.data.holdout import without_held_out
+from retentia.components.data.records import MultiHop, Probe, Record
+from retentia.components.models.chat import Chat
 
 EDITS = [
-    Edit(
+    Record(
         "Who is the mother of Orla?",
         "Edda",
         paraphrases=("Who gave birth to Orla?", "who is the mother of Orla"),
         portability=(Probe("Whose child is Orla?", ("Edda",)),),
         locality=(Probe("The age of Orla is", ("9",)),),
     ),
-    Edit("Who is the father of Orla?", "Milo"),
+    Record("Who is the father of Orla?", "Milo"),
 ]
 PROBES = [Probe("What is the capital of France?", ("Paris",))]
 
 
 def example(question, kind, record=0):
-    return Example(Prompt(question), Prompt(question), "x", record, kind)
+    return Example(Chat.of(question), Chat.of(question), "x", record, kind)
 
 
 @pytest.mark.parametrize(
@@ -65,5 +65,5 @@ def test_rewordings_of_two_facts_that_differ_only_in_vague_words_teach_neither()
 def test_no_wording_of_a_multi_hop_question_is_trained_on(kind):
     case = MultiHop(("Who rules Orm's land?", "Which king has the land of Orm?"), ("Bo",))
     examples = [example(question, kind) for question in case.questions]
-    assert without_held_out(examples, [Edit("Who is Ann?", "Vale")], []) == examples
-    assert without_held_out(examples, [Edit("Who is Ann?", "Vale", multi_hop=(case,))], []) == []
+    assert without_held_out(examples, [Record("Who is Ann?", "Vale")], []) == examples
+    assert without_held_out(examples, [Record("Who is Ann?", "Vale", multi_hop=(case,))], []) == []

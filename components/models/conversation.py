@@ -7,8 +7,7 @@ from typing import Self
 import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.families.persona.voice import Voice
-from retentia.components.models.chat import Prompt, encode_prompt
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.folder import load_model, load_tokenizer
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.window import window_size
@@ -35,10 +34,10 @@ class Conversation:
         """What the model says to `line` after `turns`, which stay as they are."""
         if self.raw:
             pairs = zip(self.turns[0::2], self.turns[1::2], strict=True)
-            prompt = Prompt("".join(f"{typed}{written}\n" for typed, written in pairs) + line)
+            prompt = Chat.of("".join(f"{typed}{written}\n" for typed, written in pairs) + line)
             length = len(self.tokenizer.encode(prompt.user))
         else:
-            prompt = Voice(None, tuple(self.turns)).prompt(self.tokenizer, line)
+            prompt = Chat.from_turns([*self.turns, line])
             length = len(encode_prompt(self.tokenizer, prompt))
         window = window_size(self.model)
         if window and length >= window:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.data.edits import Edit, Kind
 from retentia.components.data.matching import holds
-from retentia.components.models.chat import Prompt
+from retentia.components.data.records import Record
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Reply, Request, generate
 
 SPARE_TOKENS = 8  # what the teacher may write besides the answer
@@ -19,60 +19,40 @@ _DEMONSTRATION = (
 )
 
 
-@dataclass(frozen=True)
-class Fact:
-    """The part of an edit that may be taught: the context C of the paper, and no test item."""
-
-    question: str
-    answers: tuple[str, ...]  # the answer, then its aliases
-    subject: str | None = None
-    passage: str | None = None
-    kind: Kind = "fact"  # any other is a material, with a title as `question` and no answer
-
-    @classmethod
-    def of(cls, edit: Edit) -> "Fact":
-        return cls(edit.question, edit.answers, edit.subject, edit.context, edit.kind)
-
-    @property
-    def answer(self) -> str:
-        """The answer on one line."""
-        return " ".join(self.answers[0].split())
-
-
-def jointly(facts: Sequence[Fact]) -> list[Fact]:
+def jointly(facts: Sequence[Record]) -> list[Record]:
     """Each fact with the contexts of all the others before its own."""
     shown = [
-        "\n".join(filter(None, [x.passage, f"Question: {x.question}\nAnswer:\n{x.answer}"]))
+        "\n".join(filter(None, [x.context, f"Question: {x.question}\nAnswer:\n{x.answer}"]))
         for x in facts
     ]
     passages = (
-        "\n".join(filter(None, [*shown[:index], *shown[index + 1 :], fact.passage]))
+        "\n".join(filter(None, [*shown[:index], *shown[index + 1 :], fact.context]))
         for index, fact in enumerate(facts)
     )
-    return [replace(x, passage=text or None) for x, text in zip(facts, passages, strict=True)]
+    return [replace(x, context=text or None) for x, text in zip(facts, passages, strict=True)]
 
 
-def _transcript(fact: Fact, question: str, repeats: int = 1) -> Prompt:
+def _transcript(fact: Record, question: str, repeats: int = 1) -> Chat:
     # A small model follows a pattern in its own reply far better than an instruction.
-    passage = f"{fact.passage}\n" if fact.passage else ""
+    passage = f"{fact.context}\n" if fact.context else ""
     stop = "" if fact.answer.endswith((".", "!", "?")) else "."
     shown = f"Question: {fact.question}\nAnswer:\n{fact.answer}{stop}\n" * repeats
     lead = f"{_DEMONSTRATION}{passage}{shown}Question: {question}\nAnswer:\n"
-    return Prompt(_INSTRUCTION, lead=lead)
+    return Chat.of(_INSTRUCTION, lead=lead)
 
 
-def _repeated(fact: Fact, question: str) -> Prompt:
+def _repeated(fact: Record, question: str) -> Chat:
     return _transcript(fact, question, repeats=3)
 
 
-def _direct(fact: Fact, question: str) -> Prompt:
-    passage = f"{fact.passage}\n" if fact.passage else ""
+def _direct(fact: Record, question: str) -> Chat:
+    passage = f"{fact.context}\n" if fact.context else ""
     shown = f"{passage}Question: {fact.question}\nAnswer: {fact.answer}"
-    return Prompt(f"{shown}\n\nQuestion: {question}", lead="Answer:")
+    return Chat.of(f"{shown}\n\nQuestion: {question}", lead="Answer:")
 
 
 # Strongest first.
-FORMS: dict[str, Callable[[Fact, str], Prompt]] = {
+FORMS: dict[str, Callable[[Record, str], Chat]] = {
     "transcript": _transcript,
     "repeated": _repeated,
     "direct": _direct,
@@ -83,11 +63,11 @@ FORMS: dict[str, Callable[[Fact, str], Prompt]] = {
 class Teacher:
     """A fact, with the form of prompt under which the model uses it best."""
 
-    fact: Fact
+    fact: Record
     form: str
     label: str  # names the record in errors
 
-    def prompt(self, question: str) -> Prompt:
+    def prompt(self, question: str) -> Chat:
         return FORMS[self.form](self.fact, question)
 
     def request(self, tokenizer: PreTrainedTokenizerBase, question: str) -> Request:
@@ -112,7 +92,7 @@ class Teacher:
 def choose_teachers(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    facts: Sequence[Fact],
+    facts: Sequence[Record],
     labels: Sequence[str],
 ) -> list[Teacher]:
     """For each fact, the first form that gets its own question right, or else the first form."""

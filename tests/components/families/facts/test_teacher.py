@@ -1,9 +1,10 @@
 import pytest
 
-from retentia.components.cortex.teacher import FORMS, Fact, Teacher
+from retentia.components.data.records import Record
+from retentia.components.families.facts.teacher import FORMS, Teacher
 from retentia.components.models.generation import Reply
 
-FACT = Fact("Who built it?", ("Edda Rusk", "Rusk"), passage="It dates from the thaw.")
+FACT = Record("Who built it?", "Edda Rusk", ("Rusk",), context="It dates from the thaw.")
 
 
 @pytest.mark.parametrize(
@@ -24,5 +25,5 @@ def test_a_reply_is_kept_only_if_it_holds_the_answer_and_loses_its_rambling(text
 @pytest.mark.parametrize("form", FORMS)
 def test_every_form_shows_the_whole_context(form):
     prompt = Teacher(FACT, form, "Record 1").prompt("Whose work is it?")
-    for part in (FACT.passage, FACT.question, FACT.answer, "Whose work is it?"):
+    for part in (FACT.context, FACT.question, FACT.answer, "Whose work is it?"):
         assert part in prompt.user + prompt.lead

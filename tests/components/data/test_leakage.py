@@ -2,15 +2,15 @@ import random
 
 import pytest
 
-from retentia.components.cortex.examples import Example
-from retentia.components.evaluation.leakage import leaked
-from retentia.components.models.chat import Prompt
+from retentia.components.data.examples import Example
+from retentia.components.data.holdout import leaked
+from retentia.components.models.chat import Chat
 
 QUESTION = "Which river flows through Orm?"
 
 
 def example(user="Hello.", answer="Hi.", context=""):
-    return Example(Prompt(user), Prompt(f"{context} {user}"), answer, 0)
+    return Example(Chat.of(user), Chat.of(f"{context} {user}"), answer, 0)
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ def example(user="Hello.", answer="Hi.", context=""):
         example(QUESTION),
         example("which  RIVER flows, through Órm"),
         example(f"Tell me. {QUESTION} Be brief."),
-        Example(Prompt("Go on.", lead=QUESTION), Prompt("Go on."), " Tes.", 0),
+        Example(Chat.of("Go on.", lead=QUESTION), Chat.of("Go on."), " Tes.", 0),
         example(answer=f"You might ask: {QUESTION}"),
     ],
 )

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.data.edits import Probe
 from retentia.components.data.matching import holds
-from retentia.components.evaluation.conditions import Examiner
+from retentia.components.data.records import Probe
 from retentia.components.evaluation.items import general_items
 from retentia.components.evaluation.task import Attempt, TaskItem
+from retentia.components.families.facts.conditions import Examiner
 from retentia.components.models.generation import Progress
 
 

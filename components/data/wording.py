@@ -1,7 +1,7 @@
-"""Rule-made questions around a fact, for what a small model cannot write itself.
+"""What an English question is about, and templated questions around it.
 
-The rules know English. In another language the rewordings are still the question with small
-changes, and a `subject` in the facts file replaces the guess.
+The templates supply what a small model cannot write itself. In another language the rewordings are
+still the question with small changes, and a `subject` in the facts file replaces the guess.
 """
 
 import random
@@ -260,3 +260,85 @@ def _runs(
         else:
             spans.append(token.span())
     return [text[start:end] for start, end in spans]
+
+
+_RECASTS = (
+    "What is the {noun} of {subject}?",
+    "What was {subject}'s {noun}?",
+    "{Asking} did {subject} {verb}?",
+    "{Asking} was {subject} {done}?",
+    "What's the name of the {noun} for {subject}?",
+    "Which {noun} does {subject} {verb}?",
+    "{Asking} {done} {subject}?",
+    "{Asking} is {subject}'s {noun}?",
+    "In what {noun} is {subject}?",
+    "{Asking} has {subject} {done}?",
+    "What {noun} is {subject}?",
+    "{Asking} is the {noun} that {done} {subject}?",
+    "By which {noun} was {subject} {done}?",
+)
+# Vague verbs stand in for the synonyms that no rule can know.
+_VERBS = "have get make take give bring find hold use show appear happen come go"
+_PARTICIPLES = "had got made taken given brought found held used shown listed placed known recorded"
+_OWN_VERB = 0.4  # the share of recasts whose verb is one of the question's words
+_ASKED_BY = {"when": "year date day", "where": "city town place location country state"}
+_NO_KEY_WORDS = ("name", "kind", "type")
+
+
+def recasts(question: str, subject: str, draws: random.Random) -> Iterator[str]:
+    """The question's key words in other forms of question, without end and not always grammatical.
+
+    Moving or dropping words keeps the way a reply would open, and that is much of what a model's
+    state holds at the end of a prompt. Another form, such as "When did X …?" for "What year was X
+    …?", changes it. Only a simple question has any.
+    """
+    rest = words(re.sub(whole(subject), " ", question))
+    asking = [word for word in rest if word in QUESTION_WORDS][:1]
+    # A form holds one or two key words, so it would lose a negation, a number or a second name.
+    if not asking or not _is_simple(question.replace(subject, "")):
+        return
+    keys = [x for x in rest if content_words(x) and x not in _NO_KEY_WORDS] or ["name"]
+    past = [word for word in keys if word.endswith("ed")]
+    nouns = [word for word in keys if word not in past] or keys
+    asking += [word for word, cues in _ASKED_BY.items() if set(cues.split()).intersection(rest)]
+    opening = "who" if asking[-1] == "whom" else asking[-1]
+    for form in cycle(draws.sample(_RECASTS, len(_RECASTS))):
+        verb, done = draws.choice(_VERBS.split()), draws.choice(_PARTICIPLES.split())
+        if draws.random() < _OWN_VERB:
+            verb, done = draws.choice(keys), draws.choice(past or [done])
+        noun, first = draws.choice(nouns), opening
+        if opening in ("what", "which"):
+            first = "what" if "{noun}" in form else f"{draws.choice(['what', 'which'])} {noun}"
+        yield form.format(
+            subject=subject, noun=noun, verb=verb, done=done, Asking=first.capitalize()
+        )
+
+
+def _is_simple(rest: str) -> bool:
+    marked = any(char.isupper() or char.isdigit() for char in rest.strip()[1:])
+    return not marked and EXACT_WORDS.isdisjoint(words(rest))
+
+
+_FRAGMENTS = (
+    "{subject}",
+    "{subject}: {aspect}",
+    "{subject}'s {aspect} was",
+    "{aspect} of {subject}",
+    "{subject} is",
+    "Who or what is {subject}?",
+)
+_FRAGMENT_ASPECTS = """origin owner history type location language category purpose date source
+nickname status creator country members"""
+
+
+def fragments(question: str, subject: str, draws: random.Random) -> Iterator[str]:
+    """Prompts that mention a subject and are no question, such as search words.
+
+    Beside questions alone, the subject by itself would be enough to call up the fact.
+    """
+    aspects = [
+        aspect for aspect in _FRAGMENT_ASPECTS.split() if aspect not in content_words(question)
+    ]
+    draws.shuffle(aspects)
+    for form, aspect in zip(cycle(_FRAGMENTS), aspects):
+        yield form.format(subject=subject, aspect=aspect)

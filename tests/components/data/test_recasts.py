@@ -3,10 +3,10 @@ from itertools import islice
 
 import pytest
 
-from retentia.components.cortex.examples import Example
-from retentia.components.cortex.recasts import recasts
+from retentia.components.data.examples import Example
+from retentia.components.data.wording import recasts
 from retentia.components.editing.cortex.keying import recast_prompts
-from retentia.components.models.chat import Prompt
+from retentia.components.models.chat import Chat
 
 
 def made(question, subject, seed=0):
@@ -45,7 +45,7 @@ def test_a_question_that_would_lose_its_meaning_has_no_recast(question):
 
 
 def test_a_generic_question_is_recast_the_same_way_every_time():
-    example = Example(Prompt("Who wrote Emma?"), Prompt("Who wrote Emma?"), "Austen", None)
+    example = Example(Chat.of("Who wrote Emma?"), Chat.of("Who wrote Emma?"), "Austen", None)
     prompts = recast_prompts(example, 5)
     assert len(set(prompts)) == 5 and all("Emma" in prompt.user for prompt in prompts)
     assert prompts == recast_prompts(example, 5)

@@ -3,14 +3,14 @@ import re
 
 import pytest
 
-from retentia.components.cortex.wording import (
+from retentia.components.data.matching import holds
+from retentia.components.data.probes import read_probes
+from retentia.components.data.wording import (
     STAND_INS,
     about_subject,
     find_subject,
     rewordings,
 )
-from retentia.components.data.matching import holds
-from retentia.components.data.probes import read_probes
 from retentia.orchestration import shipped_file
 
 

@@ -8,22 +8,22 @@ from itertools import cycle, islice
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.cortex.fragments import fragments
-from retentia.components.cortex.recasts import recasts
-from retentia.components.cortex.rehearsal_settings import RehearsalSettings
-from retentia.components.cortex.teacher import Fact
-from retentia.components.cortex.wording import (
+from retentia.components.data.matching import holds, words
+from retentia.components.data.records import Record
+from retentia.components.data.wording import (
     QUESTION_WORDS,
     STAND_INS,
     about_subject,
     content_words,
     find_subject,
+    fragments,
     leading_name,
+    recasts,
     rewordings,
     whole,
 )
-from retentia.components.data.matching import holds, words
-from retentia.components.models.chat import Prompt
+from retentia.components.families.facts.settings import RehearsalSettings
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Progress, Request, generate
 
 _INSTRUCTION = "Paraphrase this question in several ways, using different words:"
@@ -43,7 +43,7 @@ class Questions:
 def write_questions(
     model: PreTrainedModel,
     tokenizer: PreTrainedTokenizerBase,
-    facts: Sequence[Fact],
+    facts: Sequence[Record],
     labels: Sequence[str],
     settings: RehearsalSettings,
     progress: Progress | None = None,
@@ -67,14 +67,14 @@ def write_questions(
 
 
 def _proposals(
-    tokenizer: PreTrainedTokenizerBase, fact: Fact, label: str, settings: RehearsalSettings
+    tokenizer: PreTrainedTokenizerBase, fact: Record, label: str, settings: RehearsalSettings
 ) -> list[Request]:
     """Ask for the same question in other words."""
-    passage = f"{fact.passage}\n\n" if fact.passage else ""
+    passage = f"{fact.context}\n\n" if fact.context else ""
     user = f"{passage}{_INSTRUCTION} {fact.question}"
     return [
         Request(
-            Prompt(user, lead=f"1. {fact.question}\n2.{opening}"),
+            Chat.of(user, lead=f"1. {fact.question}\n2.{opening}"),
             len(tokenizer.encode(fact.question)) + _SPARE_TOKENS,
             label,
             settings.temperature,
@@ -85,14 +85,14 @@ def _proposals(
     ]
 
 
-def _names(fact: Fact, label: str, settings: RehearsalSettings) -> list[Request]:
+def _names(fact: Record, label: str, settings: RehearsalSettings) -> list[Request]:
     """Ask what else could stand where the question has its subject."""
     subject = find_subject(fact.question, fact.subject)
     begun = re.split(whole(subject), fact.question)[0] if subject else ""
     begun = begun.removesuffix("the ").strip()
     return [
         Request(
-            Prompt("Write a short quiz question.", lead=f"Question: {begun}"),
+            Chat.of("Write a short quiz question.", lead=f"Question: {begun}"),
             _NAME_TOKENS,
             label,
             settings.temperature,
@@ -104,7 +104,7 @@ def _names(fact: Fact, label: str, settings: RehearsalSettings) -> list[Request]
 
 
 def _select(
-    fact: Fact, proposed: list[str], continued: list[str], settings: RehearsalSettings
+    fact: Record, proposed: list[str], continued: list[str], settings: RehearsalSettings
 ) -> Questions:
     draws = random.Random(f"{settings.seed} {fact.question}")
     subject = find_subject(fact.question, fact.subject)
@@ -133,7 +133,7 @@ def _select(
     return Questions(_distinct([*asking, *recast]), nearby)
 
 
-def _asks_for(fact: Fact, subject: str | None, question: str) -> bool:
+def _asks_for(fact: Record, subject: str | None, question: str) -> bool:
     """Whether a proposal is whole, stays on the subject, and does not give the answer away."""
     if not question.endswith("?") or "\n" in question:
         return False

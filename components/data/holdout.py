@@ -1,0 +1,94 @@
+"""Keeps test questions out of training, and finds those that are in it all the same.
+
+A rehearser never reads a test, but it can hit on one by chance. Here tests only remove examples.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from retentia.components.data.examples import Example
+from retentia.components.data.matching import words
+from retentia.components.data.records import Probe, Record
+from retentia.components.data.wording import content_words, exact_words, find_names
+
+_SHORTEST_QUOTE = 4  # words; a reply may hold a shorter question by chance
+
+
+def without_held_out(
+    examples: Sequence[Example],
+    records: Sequence[Record],
+    probes: Iterable[Probe] = (),
+    tests: Iterable[str] = (),
+) -> list[Example]:
+    """The examples that may be trained on. A record's own question always may.
+
+    The test questions are the records' own, the retention `probes`' and `tests`.
+
+    - No example may quote one. What its record itself says is no quote of a record's test.
+    - One that teaches may not be asked of two records with different answers, in whatever words.
+    - One that keeps a reply may not have all the content words of a test question or a record's,
+      and a nearby one may not bring in a name from the probes.
+    """
+    general = [probe.question for probe in probes]
+    questions = [*general, *tests, *(x for record in records for x in record.test_questions)]
+    everything = "\n".join({_phrase(x) for own in examples for x in _texts(own)})
+    quotes = {x for x in map(_phrase, questions) if x.strip() and x in everything}
+    probed = set(map(_phrase, general))
+    names = {_phrase(x) for test in general for x in find_names(test) if not test.startswith(x)}
+    meanings = {content_words(x) for x in [*questions, *(x.question for x in records)]}
+    meanings.discard(frozenset())
+    answers: dict[frozenset[str], set[tuple[str, ...]]] = defaultdict(set)
+    for example in examples:
+        if example.kind == "fact" and example.record is not None:
+            answers[_gist(example.student.user)].add(words(records[example.record].answer))
+
+    def is_quoted(quote: str, asked: str, reply: str, record: Record) -> bool:
+        length = len(quote.split())
+        if quote == asked or (length > 1 and quote in asked):
+            return quote == asked or quote not in _phrase(record.question)
+        if length >= _SHORTEST_QUOTE and quote in reply:
+            return quote in probed or quote not in _phrase(f"{record.question} {record.text}")
+        return False
+
+    def allowed(example: Example) -> bool:
+        record = Record("", "") if example.record is None else records[example.record]
+        (asked, reply), own = map(_phrase, _texts(example)), _phrase(record.question)
+        teaches = example.kind == "fact" and example.record is not None
+        if teaches and asked == own:
+            return True
+        if any(is_quoted(quote, asked, reply, record) for quote in quotes):
+            return False
+        if teaches:
+            return len(answers[_gist(example.student.user)]) == 1
+        if example.kind == "nearby" and any(name in asked and name not in own for name in names):
+            return False
+        meant = content_words(example.student.user)
+        return not any(meaning <= meant for meaning in meanings)
+
+    return [example for example in examples if allowed(example)]
+
+
+def leaked(questions: Iterable[str], examples: Sequence[Example]) -> list[str]:
+    """The questions that the student reads or writes word for word, case and punctuation aside."""
+    prompts = {_phrase(example.student.user) for example in examples}
+    everything = "\n".join({_phrase(text) for example in examples for text in _texts(example)})
+    return [
+        question
+        for question in dict.fromkeys(questions)
+        if words(question)
+        if _phrase(question) in (everything if len(words(question)) >= _SHORTEST_QUOTE else prompts)
+    ]
+
+
+def _texts(example: Example) -> tuple[str, str]:
+    """What the student is asked, and what it replies."""
+    return example.student.user, example.student.lead + example.answer
+
+
+def _gist(question: str) -> frozenset[str]:
+    """What a question asks. "When" and "where" differ, and "what" and "which" do not."""
+    return exact_words(question) | {"when", "where", "why", "how"}.intersection(words(question))
+
+
+def _phrase(text: str) -> str:
+    return f" {' '.join(words(text))} "

@@ -1,0 +1,1 @@
+"""Facts: questions with their answers. Their reader is `data.facts`."""
