@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import stat
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
@@ -33,6 +34,10 @@ def digest_stream(file: BinaryIO) -> str:
 def digest_file(path: Path) -> str:
     with path.open("rb") as file:
         return digest_stream(file)
+
+
+def is_executable(path: Path) -> bool:
+    return bool(path.stat().st_mode & stat.S_IXUSR)
 
 
 def digest_listing(name: str, files: Mapping[str, str]) -> str:

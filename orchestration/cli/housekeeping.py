@@ -40,7 +40,7 @@ def gc(workspace: Workspace, last: int | None, keep: Sequence[str], *, dry_run: 
         known = [info.run_id for info in runs.newest_first()]
         kept = {runs.find(run).run_id for run in keep}
         kept |= set(known if last is None and not keep else known[: last or 0])
-        garbage = find_garbage(runs, workspace.outputs, kept)
+        garbage, damaged = find_garbage(runs, workspace.outputs, kept)
         if not dry_run:
             remove_garbage(runs, garbage)
     groups: dict[str, list[Garbage]] = defaultdict(list)
@@ -52,6 +52,12 @@ def gc(workspace: Workspace, last: int | None, keep: Sequence[str], *, dry_run: 
         out.print(text.table(["what", "count", "size"], rows), "")
     verb = "Would free" if dry_run else "Freed"
     out.print(f"{verb} {_size(garbage)}, keeping the outputs of {len(kept)} of {len(known)} runs.")
+    for name in damaged:
+        way = "keep other runs" if name.startswith("runs/") else "delete it"
+        text.warn(
+            f"All that {workspace.storage.location}/{name} might refer to is kept. "
+            f"To free more, restore that file or {way}."
+        )
 
 
 def _size(items: Sequence[Garbage]) -> str:

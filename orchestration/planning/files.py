@@ -1,6 +1,5 @@
 """The files and folders that options name, on this machine or at a URL."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -9,9 +8,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
 from retentia.orchestration.digests import content_files, digest_path, digest_value
 from retentia.orchestration.errors import suggest
 from retentia.orchestration.planning.urls import RemoteInput
+from retentia.orchestration.store.damage import read_record
 from retentia.orchestration.store.storage import URL, Storage
 
 SMALL_BYTES = 32 * 2**20  # up to this size, an input is copied into the run's snapshot
@@ -97,10 +99,9 @@ class FileIndex:
 
     def _recall(self, source: str, stamp: str, compute: Callable[[], str]) -> str:
         note = f"digests/{digest_value(source)}.json"
-        with contextlib.suppress(ValueError):
-            known_stamp, digest = json.loads(self._storage.read(note) or b"")
-            if known_stamp == stamp:
-                return str(digest)
+        known = read_record(self._storage, note, TypeAdapter(tuple[str, str]).validate_json)
+        if known and known[0] == stamp:
+            return known[1]
         digest = compute()
         self._storage.write(note, json.dumps([stamp, digest]).encode())
         return digest

@@ -46,6 +46,8 @@ class DuckDBReplay:
         in_trial = ("run_id", "trial")
 
         with database.writing(self._workspace.database, _PATIENCE_SECONDS) as connection:
+            if state.damaged and _has_ended(connection, state.info.run_id):
+                return  # what it was given then is more than the store has now
             insert(connection, "runs", [_run_row(state)], ["run_id"])
             insert(connection, "trials", (_trial_row(state, n) for n in sorted(trials)), in_trial)
             insert(connection, "swept", _swept_rows(state, planned), in_trial)
@@ -92,6 +94,11 @@ class DuckDBReplay:
         insert(connection, "points", points)
         samples = ({"attempt": b.attempt, "data": data} for b in new for data in b.samples)
         insert(connection, "samples", samples)
+
+
+def _has_ended(connection: Connection, run_id: str) -> bool:
+    query = f"FROM internal.runs WHERE run_id = {literal(run_id)} AND status != 'running'"
+    return bool(connection.execute(query).fetchall())
 
 
 def _run_row(state: RunState) -> Row:

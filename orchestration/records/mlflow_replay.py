@@ -11,7 +11,7 @@ from functools import cached_property
 from retentia.orchestration.records import database
 from retentia.orchestration.records.labels import trial_label
 from retentia.orchestration.records.tracking import Tracking
-from retentia.orchestration.store.events import Event, Logged, StageChanged
+from retentia.orchestration.store.events import Event, Logged, LostRunInfo, StageChanged
 from retentia.orchestration.store.state import RunState, TrialState
 from retentia.orchestration.workspace import Workspace
 
@@ -44,6 +44,8 @@ class MLflowReplay:
         _ = self._tracking
 
     def write(self, state: RunState, events: Sequence[Event]) -> None:
+        if isinstance(state.info, LostRunInfo):  # nothing says which experiment is its
+            return
         try:
             self._write(state, events)
         except BaseException:
@@ -65,9 +67,10 @@ class MLflowReplay:
                 first.setdefault(event.attempt, event)
                 last[event.attempt] = event
         for attempt in {**first, **batches}:
-            if attempt not in known:
+            if attempt not in known and attempt in first:
                 self._create_child(state, attempt, first[attempt])
-            self._fill_child(state, known[attempt], batches[attempt], last.get(attempt))
+            if attempt in known:  # or else its stage's events are damaged
+                self._fill_child(state, known[attempt], batches[attempt], last.get(attempt))
 
         for trial in state.trials.values():
             if trial.status != "running":
@@ -83,6 +86,8 @@ class MLflowReplay:
     def _tracked(self, run_id: str) -> dict[str, _Tracked]:
         if run_id not in self._known:
             info = self._workspace.runs.info(run_id)
+            if isinstance(info, LostRunInfo):
+                return {}
             self._known[run_id] = {
                 tags.get("retentia.attempt") or tags["retentia.trial"]: _Tracked(
                     run,

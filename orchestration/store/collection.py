@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from retentia.orchestration.store.events import Logged, Published
 from retentia.orchestration.store.manifest import Manifest
-from retentia.orchestration.store.outputs import Outputs
+from retentia.orchestration.store.outputs import MANIFEST, Outputs
 from retentia.orchestration.store.runs import RunReader, Runs
 
 
@@ -16,39 +16,47 @@ class Garbage:
     names: tuple[str, ...]  # to remove, in this order
 
 
-def find_garbage(runs: Runs, outputs: Outputs, kept: Collection[str]) -> list[Garbage]:
-    storage = outputs.storage
-    named: dict[str, set[str]] = {info.run_id: set() for info in runs.newest_first()}
-    for info in runs.newest_first():
-        for event in RunReader(runs, info).read():
-            if isinstance(event, Published):
-                named[info.run_id].add(event.attempt)
-            elif isinstance(event, Logged) and info.run_id in kept:
-                named[info.run_id].update(event.parts)  # all that an unfinished stage has left
+def find_garbage(
+    runs: Runs, outputs: Outputs, kept: Collection[str]
+) -> tuple[list[Garbage], list[str]]:
+    """What can go, and the damaged files for whose sake more than is needed may stay."""
+    storage, attempts = outputs.storage, outputs.storage.list("attempts")
+    named, lost_events = _named_by_runs(runs, kept)
+    listed = (name for key in storage.list("keys") for name in outputs.generation_names(key))
+    generations = {name: outputs.read_manifest(name) for name in listed}
+    published = {m.attempt: (name, m) for name, m in generations.items() if m}
+    finished = [x for x in attempts if MANIFEST in storage.list(f"attempts/{x}")]
+    own = {x: outputs.read_manifest(f"attempts/{x}/{MANIFEST}") for x in finished}
+    manifests = {x: m for x, m in own.items() if m} | {x: m for x, (_, m) in published.items()}
 
-    keys = storage.list("keys")
-    published = {m.attempt: (name, m) for key in keys for name, m in outputs.generations(key)}
-    manifests = {attempt: manifest for attempt, (_, manifest) in published.items()}
     roots = [attempt for run in kept for attempt in named[run]]
-    roots += [attempt for attempt, manifest in manifests.items() if manifest.run_id in kept]
+    roots += [attempt for attempt, (_, manifest) in published.items() if manifest.run_id in kept]
+    # A manifest is stored twice. With both copies lost, nothing says what it refers to.
+    lost = [f"attempts/{x}/{MANIFEST}" for x in finished if x not in manifests]
+    for name in (name for name, manifest in generations.items() if manifest is None):
+        key = name.split("/")[1]
+        meant = [x for x, manifest in manifests.items() if manifest.key == key]
+        roots += meant
+        lost += [name] if published.keys() >= set(meant) else []
+    roots += [*attempts, *published] if lost else [*finished, *published] if lost_events else []
     needed = _with_dependencies(roots, manifests)
-    recorded = {attempt for attempts in named.values() for attempt in attempts}
+    recorded = {attempt for each in named.values() for attempt in each}
 
     garbage = []
-    for attempt in sorted({*storage.list("attempts"), *published} - needed):
-        name, manifest = published.get(attempt, (None, None))
+    for attempt in sorted({*attempts, *published} - needed):
+        generation, manifest = published.get(attempt, (None, None))
         has_records = attempt in recorded or bool(manifest and manifest.provenance)
         prefix = f"attempts/{attempt}/output" if has_records else f"attempts/{attempt}"
         sizes = storage.sizes(prefix)
-        if name or sizes:
+        if generation or sizes:
             # The key goes first, so that a removal that stops halfway leaves no broken output.
-            names = (name, prefix) if name else (prefix,)
+            names = (generation, prefix) if generation else (prefix,)
             garbage.append(Garbage(_describe(manifest), sum(sizes.values()), names))
-    return garbage
+    return garbage, lost + lost_events
 
 
 def remove_garbage(runs: Runs, garbage: Iterable[Garbage]) -> None:
-    """Only while no run is alive, so any lease or heartbeat is left from a killed one."""
+    """Only while no run is alive, so any lease or damaged heartbeat is left from a killed one."""
     storage = runs.storage
     for item in garbage:
         for name in item.names:
@@ -58,6 +66,25 @@ def remove_garbage(runs: Runs, garbage: Iterable[Garbage]) -> None:
         leases = [f"keys/{key}/{name}" for name in names if not name.endswith(".json")]
         for name in leases if len(leases) < len(names) else [f"keys/{key}"]:
             storage.remove(name)
+    for name in storage.list("heartbeats"):
+        if runs.heartbeat(name) is None:
+            runs.stop_beating(name)
+
+
+def _named_by_runs(runs: Runs, kept: Collection[str]) -> tuple[dict[str, set[str]], list[str]]:
+    """The attempts that each run names, and the damaged batches of the kept runs' events."""
+    named: dict[str, set[str]] = {}
+    damaged = []
+    for info in runs.newest_first():
+        reader, attempts = RunReader(runs, info), named.setdefault(info.run_id, set())
+        for event in reader.read():
+            if isinstance(event, Published):
+                attempts.add(event.attempt)
+            elif isinstance(event, Logged) and info.run_id in kept:
+                attempts.update(event.parts)  # all that an unfinished stage has left
+        if info.run_id in kept:
+            damaged += [name for name in reader.state.damaged if "/events/" in name]
+    return named, damaged
 
 
 def _with_dependencies(roots: list[str], manifests: dict[str, Manifest]) -> set[str]:
@@ -66,9 +93,9 @@ def _with_dependencies(roots: list[str], manifests: dict[str, Manifest]) -> set[
     while roots:
         attempt = roots.pop()
         if attempt not in needed and (manifest := manifests.get(attempt)):
-            needed.add(attempt)
             roots += manifest.linked_attempts()
             roots += manifest.provenance.parts if manifest.provenance else []
+        needed.add(attempt)
     return needed
 
 

@@ -32,6 +32,15 @@ class RunInfo(Stored):
     sweep: SweepInfo | None = None
 
 
+class LostRunInfo(RunInfo):
+    """Stands in for a damaged `run.json`, so that the run's events and outputs stay in reach."""
+
+    name: str = "(damaged)"
+    spec: str = "{}"
+    source: str = ""
+    git_commit: str | None = None
+
+
 class PlannedStage(Stored):
     name: str
     uses: str
@@ -121,5 +130,5 @@ def _adapter() -> TypeAdapter[Event]:
     return TypeAdapter(Annotated[Event, Field(discriminator="kind")])
 
 
-def decode_events(data: bytes) -> list[Event]:
-    return [_adapter().validate_json(line) for line in data.splitlines()]
+def decode_event(line: bytes) -> Event:
+    return _adapter().validate_json(line)

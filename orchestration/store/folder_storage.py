@@ -1,19 +1,30 @@
 """A store in a folder, which every machine that uses it must see under the same path."""
 
 import contextlib
+import errno
 import os
 import shutil
 import uuid
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
 from pathlib import Path
+
+_FLUSHES = 8  # at once, which a disk serves with one commit
 
 
 def write_whole(path: Path, data: bytes, *, replace: bool = True) -> bool:
-    """Write a file that readers see complete or not at all. False if it exists and must stay."""
+    """Write a file that is complete or absent, even after a power cut.
+
+    False if it exists and must stay. An empty file is only a mark, and does not wait for the disk.
+    """
+    new = list(takewhile(lambda folder: not folder.exists(), path.parents))
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         draft.write_bytes(data)
+        if data:
+            flush(draft)
         if replace:
             draft.replace(path)
         else:
@@ -22,7 +33,31 @@ def write_whole(path: Path, data: bytes, *, replace: bool = True) -> bool:
         return False
     finally:
         draft.unlink(missing_ok=True)
+    for entry in (path, *new) if data else ():
+        flush(entry.parent)
     return True
+
+
+def flush(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network disks, for folders
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def flush_tree(top: Path) -> None:
+    """Flush a folder, all that is in it, and its own name."""
+    paths = [top.parent]
+    for folder, _, names in os.walk(top):
+        files = (Path(folder, name) for name in names)
+        paths += [Path(folder), *(x for x in files if x.is_file() and not x.is_symlink())]
+    with ThreadPoolExecutor(_FLUSHES) as pool:
+        list(pool.map(flush, paths))
 
 
 def remove_path(path: Path) -> None:

@@ -4,10 +4,11 @@ import os
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
-from retentia.orchestration.digests import digest_file
-from retentia.orchestration.store.folder_storage import remove_path
+from retentia.orchestration.digests import digest_file, is_executable
+from retentia.orchestration.store.folder_storage import flush, remove_path
 from retentia.orchestration.store.manifest import Link, Manifest
 
 
@@ -16,6 +17,7 @@ class Listing:
     files: dict[str, tuple[int, str]] = field(default_factory=dict)
     links: dict[str, Link] = field(default_factory=dict)
     folders: list[str] = field(default_factory=list)  # the empty ones
+    executables: list[str] = field(default_factory=list)
 
 
 def list_output(root: Path, attempts: Path) -> Listing:
@@ -34,15 +36,24 @@ def list_output(root: Path, attempts: Path) -> Listing:
                 pending.append(path)
             elif path.is_file():
                 listing.files[name] = (path.stat().st_size, digest_file(path))
+                listing.executables += [name] if is_executable(path) else []
     return listing
 
 
-def matches(folder: Path, manifest: Manifest) -> bool:
-    return (
-        folder.is_dir()
-        and all(has_file(folder, manifest, name) for name in manifest.files)
-        and all((folder / name).is_symlink() for name in manifest.links)
+def first_fault(folder: Path, manifest: Manifest) -> Path | None:
+    """Something that is no longer as it was published."""
+    faults = chain(
+        (name for name in ("", *manifest.folders) if not (folder / name).is_dir()),
+        (name for name in manifest.files if not has_file(folder, manifest, name)),
+        (name for name in manifest.links if not (folder / name).is_symlink()),
     )
+    return next((folder / name for name in faults), None)
+
+
+def make_executable(path: Path) -> None:
+    """For all who may read it."""
+    mode = path.stat().st_mode
+    path.chmod(mode | (mode & 0o444) >> 2)
 
 
 def has_file(folder: Path, manifest: Manifest, name: str) -> bool:
@@ -74,12 +85,16 @@ def lay_out(folder: Path, manifest: Manifest) -> None:
 
 
 def verify_download(folder: Path, manifest: Manifest, names: Iterable[str]) -> None:
+    executables = set(manifest.executables)
     for name in names:
         if digest_file(folder / name) != manifest.files[name][1]:
             raise OSError(
                 f"'{name}' of attempt {manifest.attempt} is damaged in the store. "
                 "Compute its stage again with --rerun."
             )
+        if name in executables:
+            make_executable(folder / name)
+        flush(folder / name)
         os.utime(folder / name, (manifest.published_at - 1,) * 2)  # spares `has_file` the hashing
 
 
@@ -90,5 +105,5 @@ def _settle_link(path: Path, attempts: Path) -> Link | None:
         attempt, _, *inside = target.relative_to(attempts).parts
         path.symlink_to(os.path.relpath(target, path.parent.resolve()))
         return Link(attempt=attempt, path="/".join(inside))
-    shutil.copytree(target, path) if target.is_dir() else shutil.copyfile(target, path)
+    shutil.copytree(target, path) if target.is_dir() else shutil.copy(target, path)
     return None

@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 
 import psutil
+from pydantic import PositiveInt
 
 from retentia.orchestration.store.manifest import Stored
 
@@ -17,7 +18,7 @@ _SILENT_SECONDS = 60.0  # after which a driver counts as gone; clocks must agree
 class Heartbeat(Stored):
     time: float
     machine: str
-    process: int
+    process: PositiveInt
 
     @classmethod
     def now(cls) -> "Heartbeat":

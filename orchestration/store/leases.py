@@ -1,7 +1,7 @@
 """Keeps two runs from computing one key at once.
 
-A lease is a blob `keys/<key>/<run>.lease`. It is live for as long as that run's heartbeat is, so
-nothing has to renew it. It only saves work: which output wins is the manifest's business.
+A lease is an empty blob `keys/<key>/<run>.lease`. It is live for as long as that run's heartbeat
+is, so nothing has to renew it. It only saves work: which output wins is the manifest's business.
 """
 
 from retentia.orchestration.store.runs import Runs
@@ -20,7 +20,7 @@ class Leases:
         """Write, then look. Of two at the same moment both may step back, but never both go on."""
         if key in self._held or self._is_taken(key):
             return False
-        self._storage.write(self._name(key), b"held")
+        self._storage.write(self._name(key), b"")
         if self._is_taken(key):
             self._storage.remove(self._name(key))
             return False

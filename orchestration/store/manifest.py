@@ -60,6 +60,7 @@ class Manifest(Stored):
     digest: str
     files: dict[str, tuple[int, str]]  # path -> size, digest
     folders: list[str] = []  # the empty ones
+    executables: list[str] = []
     links: dict[str, Link] = {}
     published_at: float
     provenance: Provenance | None = None  # None for parts and snapshots

@@ -6,9 +6,11 @@
     keys/<key>/<generation>.json      the manifest again: creating it publishes the attempt
 
 Nothing is overwritten. A key computed again gains a generation, and earlier runs keep theirs.
+An attempt is on the disk before its key is, so a power cut leaves no key without its output.
 """
 
 import contextlib
+import re
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -16,12 +18,15 @@ from pathlib import Path
 
 from retentia.orchestration.digests import digest_value
 from retentia.orchestration.store import folders
+from retentia.orchestration.store.damage import read_record, report_damage
 from retentia.orchestration.store.events import Logged, Published
-from retentia.orchestration.store.folder_storage import remove_path
+from retentia.orchestration.store.folder_storage import flush_tree, remove_path
 from retentia.orchestration.store.manifest import Link, Manifest, Provenance
 from retentia.orchestration.store.storage import Storage
 
 RECORDS = "records.jsonl"
+MANIFEST = "manifest.json"
+_GENERATION = re.compile(r"[0-9]{9}\.json")
 
 
 def new_attempt() -> str:
@@ -35,9 +40,14 @@ class _NoSuchFile(FileNotFoundError):
 class Outputs:
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
+        self._recorded: set[str] = set()  # attempts whose records were found complete
 
     def folder(self, attempt: str) -> Path:
         return self.storage.root / _output(attempt)
+
+    def location(self, attempt: str) -> str:
+        """The output's path or URL in the store."""
+        return f"{self.storage.location}/{_output(attempt)}"
 
     def begin(self, attempt: str) -> Path:
         """The empty folder that an attempt fills."""
@@ -81,13 +91,26 @@ class Outputs:
         raise _NoSuchFile(f"{path} is not a file of this input.")
 
     def manifest(self, attempt: str) -> Manifest | None:
-        data = self.storage.read(f"attempts/{attempt}/manifest.json")
-        return None if data is None else Manifest.model_validate_json(data)
+        """Where the attempt's own copy is damaged, the one that published it."""
+        found = self.read_manifest(f"attempts/{attempt}/{MANIFEST}")
+        if found or MANIFEST not in self.storage.list(f"attempts/{attempt}"):
+            return found
+        published = (each for key in self.storage.list("keys") for _, each in self.generations(key))
+        return next((each for each in published if each.attempt == attempt), None)
+
+    def read_manifest(self, name: str) -> Manifest | None:
+        return read_record(self.storage, name, Manifest.model_validate_json)
 
     def records(self, attempt: str) -> list[Logged]:
-        data = self.storage.read(f"attempts/{attempt}/{RECORDS}") or b""
-        lines = data.split(b"\n")[:-1]  # without a last one that a crash cut short
-        return [Logged.model_validate_json(line) for line in lines]
+        """The batches before the first that is damaged, or that a crash cut short."""
+        batches = []
+
+        def parse(data: bytes) -> None:
+            for line in data.split(b"\n")[:-1]:
+                batches.append(Logged.model_validate_json(line))
+
+        read_record(self.storage, f"attempts/{attempt}/{RECORDS}", parse)
+        return batches
 
     def announce(self, manifest: Manifest) -> Published:
         """The event that tells a run of a stage's output."""
@@ -96,21 +119,27 @@ class Outputs:
         return Published(
             attempt=manifest.attempt,
             run_id=manifest.run_id,
-            output=f"{self.storage.location}/{_output(manifest.attempt)}",
+            output=self.location(manifest.attempt),
             batches=made.batches,
             findings=made.findings,
         )
 
+    def generation_names(self, key: str) -> list[str]:
+        """The names in the store of a key's manifests, newest first."""
+        names = filter(_GENERATION.fullmatch, reversed(self.storage.list(f"keys/{key}")))
+        return [f"keys/{key}/{name}" for name in names]
+
     def generations(self, key: str) -> Iterator[tuple[str, Manifest]]:
-        """The manifests of a key with their names in the store, newest first."""
-        for name in reversed(self.storage.list(f"keys/{key}")):
-            if name.endswith(".json") and (data := self.storage.read(f"keys/{key}/{name}")):
-                yield f"keys/{key}/{name}", Manifest.model_validate_json(data)
+        """Those that can be read, with their names."""
+        for name in self.generation_names(key):
+            if manifest := self.read_manifest(name):
+                yield name, manifest
 
     def find(self, key: str, inputs: Sequence[str] = ()) -> Manifest | None:
         """The newest whole output of `key` that was made from inputs with these digests."""
         for _, manifest in self.generations(key):
-            if manifest.inputs == list(inputs) and self.is_whole(manifest):
+            fits = manifest.inputs == list(inputs)
+            if fits and self.is_whole(manifest) and self._has_records(manifest):
                 return manifest
         return None
 
@@ -119,13 +148,12 @@ class Outputs:
 
     def is_whole(self, manifest: Manifest) -> bool:
         """False where someone removed or changed a file after it was published."""
-        if self.storage.remote:  # contents are checked when they are downloaded
-            sizes = self.storage.sizes(_output(manifest.attempt)) if manifest.files else {}
-            whole = all(sizes.get(name) == size for name, (size, _) in manifest.files.items())
-        else:
-            whole = folders.matches(self.folder(manifest.attempt), manifest)
+        if fault := self._first_fault(manifest):
+            if self.storage.list(_output(manifest.attempt)):  # or else `gc` has removed it
+                report_damage(fault)
+            return False
         linked = (self.manifest(attempt) for attempt in manifest.linked_attempts())
-        return whole and all(other is not None and self.is_whole(other) for other in linked)
+        return all(other is not None and self.is_whole(other) for other in linked)
 
     def publish(
         self,
@@ -144,28 +172,51 @@ class Outputs:
         found = folders.list_output(self.folder(attempt), self.storage.root / "attempts")
         linked = {name: self._link_digest(link, attempt) for name, link in found.links.items()}
         self.storage.upload([f"{_output(attempt)}/{name}" for name in found.files])
+        if not self.storage.remote:
+            flush_tree(self.folder(attempt).parent)
+        modes = [found.executables] if found.executables else []
         manifest = Manifest(
             key=key,
             attempt=attempt,
             run_id=run_id,
             inputs=list(inputs),
-            digest=digest_value([found.files, linked, found.folders]),
+            digest=digest_value([found.files, linked, found.folders, *modes]),
             files=found.files,
             folders=found.folders,
+            executables=found.executables,
             links=found.links,
             published_at=time.time(),
             provenance=provenance,
         )
         data = manifest.encode()
-        self.storage.write(f"attempts/{attempt}/manifest.json", data)
+        self.storage.write(f"attempts/{attempt}/{MANIFEST}", data)
         while True:
-            taken = [name for name in self.storage.list(f"keys/{key}") if name.endswith(".json")]
+            taken = self.generation_names(key)
             if taken and not supersede and (winner := self.find(key, inputs)):
                 self.discard(attempt)
                 return winner
-            number = int(taken[-1].removesuffix(".json")) + 1 if taken else 1
+            number = int(Path(taken[0]).stem) + 1 if taken else 1
             if self.storage.create(f"keys/{key}/{number:09}.json", data):
                 return manifest
+
+    def _first_fault(self, manifest: Manifest) -> str | None:
+        if not self.storage.remote:
+            fault = folders.first_fault(self.folder(manifest.attempt), manifest)
+            return str(fault) if fault else None
+        # Contents are checked when they are downloaded.
+        sizes = self.storage.sizes(_output(manifest.attempt)) if manifest.files else {}
+        wrong = (name for name, (size, _) in manifest.files.items() if sizes.get(name) != size)
+        return next((f"{self.location(manifest.attempt)}/{name}" for name in wrong), None)
+
+    def _has_records(self, manifest: Manifest) -> bool:
+        """Without them, a cached stage would show no metrics or samples."""
+        made, attempt = manifest.provenance, manifest.attempt
+        if made and attempt not in self._recorded:
+            if len(self.records(attempt)) < made.batches:
+                report_damage(f"{self.storage.location}/attempts/{attempt}/{RECORDS}")
+                return False
+            self._recorded.add(attempt)
+        return True
 
     def _download(self, manifest: Manifest, names: Sequence[str]) -> None:
         """Files arrive whole, and sound ones stay in place: another process may be reading them."""

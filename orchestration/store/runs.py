@@ -6,22 +6,33 @@ runs/<run>/events/<number>.jsonl   never changed once written
 heartbeats/<run>                   removed when its driver ends
 """
 
+import contextlib
+import re
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 
 from retentia.orchestration.errors import UsageError, suggest
-from retentia.orchestration.store.events import Event, RunInfo, decode_events
+from retentia.orchestration.store.damage import read_lines, read_record, report_damage
+from retentia.orchestration.store.events import Event, LostRunInfo, RunInfo, decode_event
 from retentia.orchestration.store.heartbeat import Heartbeat
 from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.settling import settle
 from retentia.orchestration.store.state import RunState
 from retentia.orchestration.store.storage import Storage
 
+_BATCH = re.compile(r"[0-9]{8}\.jsonl")
+
 
 def new_run_id() -> str:
     """An id that sorts by time of creation."""
     return f"{datetime.now(UTC):%Y%m%d-%H%M%S-%f}"[:-3] + uuid.uuid4().hex[:4]
+
+
+def _time_of(run_id: str) -> float:
+    with contextlib.suppress(ValueError):
+        return datetime.strptime(run_id[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC).timestamp()
+    return 0
 
 
 def fits(written: str, run_id: str) -> bool:
@@ -55,8 +66,7 @@ class Runs:
         self.storage.write(f"heartbeats/{run_id}", Heartbeat.now().encode())
 
     def heartbeat(self, run_id: str) -> Heartbeat | None:
-        data = self.storage.read(f"heartbeats/{run_id}")
-        return None if data is None else Heartbeat.model_validate_json(data)
+        return read_record(self.storage, f"heartbeats/{run_id}", Heartbeat.model_validate_json)
 
     def is_alive(self, run_id: str) -> bool:
         beat = self.heartbeat(run_id)
@@ -78,14 +88,17 @@ class Runs:
         data = b"\n".join(event.encode() for event in events)
         self.storage.write(_batch_name(run_id, number), data)
 
-    def batches(self, run_id: str, start: int = 0) -> Iterator[list[Event]]:
-        while (data := self.storage.read(_batch_name(run_id, start))) is not None:
-            yield decode_events(data)
-            start += 1
-
     def info(self, run_id: str) -> RunInfo | None:
-        data = self.storage.read(f"runs/{run_id}/run.json")
-        return None if data is None else RunInfo.model_validate_json(data)
+        name = f"runs/{run_id}/run.json"
+        if info := read_record(self.storage, name, RunInfo.model_validate_json):
+            return info
+        if {"run.json", "events"}.isdisjoint(self.storage.list(f"runs/{run_id}")):
+            return None
+        # A run that has begun just now is whole at a second look.
+        if info := read_record(self.storage, name, RunInfo.model_validate_json):
+            return info
+        report_damage(f"{self.storage.location}/{name}")
+        return LostRunInfo(run_id=run_id, started_at=_time_of(run_id))
 
     def newest_first(self) -> Iterator[RunInfo]:
         for run_id in reversed(self.storage.list("runs")):
@@ -116,12 +129,14 @@ class RunReader:
         self.state = RunState(info)
         self._runs = runs
         self._batches = 0
+        if isinstance(info, LostRunInfo):
+            self.state.damaged.append(f"runs/{info.run_id}/run.json")
 
     def read(self) -> list[Event]:
         """The events since the last call. `state` includes them."""
         events = self._stored()
         if self.state.status == "running" and not self._runs.is_alive(self.state.info.run_id):
-            events += self._stored()  # it may have ended in between
+            events += self._stored(self._count())  # it may have ended in between
             beat = self._runs.heartbeat(self.state.info.run_id)
             outputs = Outputs(self._runs.storage)
             for event in settle(self.state, outputs, beat.time if beat else 0):
@@ -129,13 +144,26 @@ class RunReader:
                 events.append(event)
         return events
 
-    def _stored(self) -> list[Event]:
-        batches = list(self._runs.batches(self.state.info.run_id, self._batches))
-        self._batches += len(batches)
-        events = [event for batch in batches for event in batch]
-        for event in events:
-            self.state.apply(event)
-        return events
+    def _stored(self, count: int = 0) -> list[Event]:
+        """Up to the first batch that is not there, but past any gap among the first `count`."""
+        storage, events = self._runs.storage, []
+        while True:
+            name = _batch_name(self.state.info.run_id, self._batches)
+            batch = read_lines(storage, name, decode_event)
+            if batch is None and self._batches >= count:
+                return events
+            self._batches += 1
+            found, whole = batch or ([], False)
+            if not whole:
+                report_damage(f"{storage.location}/{name}")
+                self.state.damaged.append(name)
+            for event in filter(self.state.knows, found):
+                self.state.apply(event)
+                events.append(event)
+
+    def _count(self) -> int:
+        names = self._runs.storage.list(f"runs/{self.state.info.run_id}/events")
+        return max((int(name[:8]) + 1 for name in names if _BATCH.fullmatch(name)), default=0)
 
 
 def _batch_name(run_id: str, number: int) -> str:

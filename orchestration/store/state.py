@@ -61,6 +61,13 @@ class RunState:
     error: str | None = None
     trials: dict[int, TrialState] = field(default_factory=dict)
     attempts: dict[str, AttemptState] = field(default_factory=dict)
+    damaged: list[str] = field(default_factory=list)  # the files of it that cannot be read
+
+    def knows(self, event: Event) -> bool:
+        """False for news of a trial or stage whose planning was in a damaged file."""
+        if isinstance(event, StageChanged):
+            return event.trial in self.trials and event.stage in self.trials[event.trial].stages
+        return not isinstance(event, TrialFinished) or event.trial in self.trials
 
     def apply(self, event: Event) -> None:
         match event:

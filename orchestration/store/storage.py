@@ -10,10 +10,12 @@ from typing import Protocol
 
 from retentia.orchestration.digests import digest_value
 from retentia.orchestration.errors import UsageError
+from retentia.orchestration.store.damage import report_damage
 from retentia.orchestration.store.folder_storage import FolderStorage
 from retentia.orchestration.store.url_storage import UrlStorage
 
 FORMAT = 1
+RUN_ID = re.compile(r"[0-9]{8}-[0-9]{6}-[0-9a-f]{7}")
 URL = re.compile(r"[a-z][a-z0-9+]+://")
 
 
@@ -63,10 +65,12 @@ def open_storage(location: str) -> Storage:
 def check_format(storage: Storage) -> bool:
     """Whether there is a store here. One of a newer format is refused."""
     found = storage.read("format.json")
-    try:
-        version = FORMAT if found is None else int(json.loads(found)["format"])
-    except (ValueError, KeyError, TypeError):
-        raise UsageError(f"{storage.location} is no store: its format.json is another's.") from None
+    version = FORMAT if found is None else _version_in(found)
+    if version is None:
+        if found and not any(map(RUN_ID.fullmatch, storage.list("runs"))):
+            raise UsageError(f"{storage.location} is no store: its format.json is another's.")
+        report_damage(f"{storage.location}/format.json")
+        return True
     if version > FORMAT:
         raise UsageError(
             f"The store {storage.location} has format {version}, and this release reads up to "
@@ -75,8 +79,18 @@ def check_format(storage: Storage) -> bool:
     return found is not None
 
 
+def _version_in(data: bytes) -> int | None:
+    try:
+        return int(json.loads(data)["format"])
+    except (ValueError, KeyError, TypeError, OverflowError):
+        return None
+
+
 def create_store(storage: Storage) -> None:
+    marker = json.dumps({"format": FORMAT}).encode()
     if check_format(storage):
+        if _version_in(storage.read("format.json") or b"") is None:
+            storage.write("format.json", marker)
         return
     # `gc` deletes what it does not recognise as needed, so a store shares its place with nothing.
     foreign = set(storage.list("")) & {"attempts", "keys", "runs"}
@@ -86,7 +100,7 @@ def create_store(storage: Storage) -> None:
             "Choose an empty place."
         )
     try:
-        storage.create("format.json", json.dumps({"format": FORMAT}).encode())
+        storage.create("format.json", marker)
     except OSError as error:
         if not storage.remote:
             raise

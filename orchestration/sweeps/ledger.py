@@ -5,6 +5,7 @@ searches/<search>/<number>.json
 
 from typing import Literal
 
+from retentia.orchestration.store.damage import read_record
 from retentia.orchestration.store.manifest import Stored
 from retentia.orchestration.store.storage import Storage
 
@@ -21,8 +22,7 @@ class Ledger:
         self._search = search
 
     def read(self, number: int) -> Draw | None:
-        data = self._storage.read(self._name(number))
-        return None if data is None else Draw.model_validate_json(data)
+        return read_record(self._storage, self._name(number), Draw.model_validate_json)
 
     def write(self, number: int, draw: Draw) -> None:
         self._storage.write(self._name(number), draw.encode())
