@@ -114,7 +114,7 @@ def _takes_kernels(
         return True
     if obstacle:
         return False
-    from retentia.kernels.hyper_connections.eager import eagerly
+    from retentia.kernels.hyper_connections.fused import eagerly
 
     variant = _Variant(group, corrections, dtypes, torch.is_grad_enabled())
     return eagerly(_CHECK.passes, state.device, min(dtypes, key=_DTYPES.index), variant)

@@ -5,7 +5,7 @@ comes back along one path, and autograd adds none together. The functions are ri
 chain: each leaves to an earlier one the terms that are cheaper there.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,24 +13,29 @@ import triton
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from retentia.kernels.hyper_connections.corrections import (
-    launch_correction,
-    launch_correction_gradient,
-)
-from retentia.kernels.hyper_connections.eager import eagerly
-from retentia.kernels.hyper_connections.gates import launch_gate_gradient, launch_gates
-from retentia.kernels.hyper_connections.projection import (
+from retentia.kernels.hyper_connections.gates import (
+    launch_gate_gradient,
+    launch_gates,
     launch_projection,
     launch_projection_gradient,
 )
-from retentia.kernels.hyper_connections.reads import (
+from retentia.kernels.hyper_connections.reference import GateWeights, Sublayer
+from retentia.kernels.hyper_connections.streams import (
+    launch_correction,
+    launch_correction_gradient,
     launch_read_gradient,
     launch_reads,
     launch_state_gradient,
+    launch_write,
+    launch_write_gradient,
 )
-from retentia.kernels.hyper_connections.reference import GateWeights, Sublayer
 from retentia.kernels.hyper_connections.tiling import Group
-from retentia.kernels.hyper_connections.writes import launch_write, launch_write_gradient
+
+
+@torch.compiler.disable
+def eagerly(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Keeps `torch.compile` out of the launchers, while it still compiles the sublayers."""
+    return function(*arguments)
 
 
 def fused_connection(

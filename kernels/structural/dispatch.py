@@ -7,11 +7,9 @@ from typing import Any, Literal, NamedTuple, get_args
 import torch
 from torch import Tensor
 
-from retentia.kernels.runtime.verification import KernelCheck
+from retentia.kernels.runtime import verification
 from retentia.kernels.structural.activations import ACTIVATIONS
-from retentia.kernels.structural.reference import reference_branch
-from retentia.kernels.structural.tiling import size_class
-from retentia.kernels.structural.unfused import unfused_branch
+from retentia.kernels.structural.reference import reference_branch, unfused_branch
 
 Backend = Literal["auto", "pytorch", "triton"]
 
@@ -80,6 +78,10 @@ class _Variant(NamedTuple):
 def _kernel_passes(
     x: Tensor, up: Tensor, tensors: tuple[Tensor | None, ...], activation: str
 ) -> bool:
+    if not verification.triton_runs_on(x.device):
+        return False
+    from retentia.kernels.structural.fused import size_class
+
     dtypes = tuple(None if tensor is None else tensor.dtype for tensor in tensors)
     if torch.float64 in dtypes or not x.numel():
         return False
@@ -127,7 +129,7 @@ def _trial(
     return outcome(partial(structural_branch, backend="triton")), outcome(reference_branch)
 
 
-_CHECK = KernelCheck("the Structural branch", _trial)
+_CHECK = verification.KernelCheck("the Structural branch", _trial)
 
 
 def _check_settings(activation: str, backend: str) -> None:

@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from retentia.kernels.structural.tiles import load_tile, store_tile
+from retentia.kernels.structural.fused import load_tile, store_tile
 
 
 @triton.jit
