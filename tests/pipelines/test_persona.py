@@ -83,8 +83,7 @@ def test_only_the_teacher_sees_the_persona_and_no_test_or_probe_question_is_rehe
     made = desk.rehearse()
     [example] = load_examples(made.output)
     assert example.student == Chat.of("Who wrote it?")
-    assert (example.teacher.system, example.teacher.user) == ("Be terse.", "Tea?")
-    assert "Who wrote it?" in example.teacher.lead
+    assert example.teacher == Chat.from_turns(["Tea?", "No.", "Who wrote it?"], "Be terse.")
     assert (made.metrics["withheld_questions"], made.metrics["withheld_examples"]) == (2, 1)
 
 

@@ -192,8 +192,8 @@ def test_an_earlier_point_and_one_record_hold_only_their_own_edits(tmp_path, bas
     exported(single, tmp_path / "second", record=2, multiple=1, list_edits=True)
     assert torch.equal(logits(tmp_path / "two"), logits(base, *deltas[:2]))
     assert torch.equal(logits(tmp_path / "second"), logits(base, deltas[1]))
-    assert [x.question in card(tmp_path / "two") for x in FACTS] == [True, True, False]
-    assert [x.question in card(tmp_path / "second") for x in FACTS] == [False, True, False]
+    assert [x in card(tmp_path / "two") for x, _ in FACTS] == [True, True, False]
+    assert [x in card(tmp_path / "second") for x, _ in FACTS] == [False, True, False]
 
 
 LOW_RANK = {"0.up_proj.left": torch.ones(48, 1), "0.up_proj.right": torch.ones(1, 32)}
