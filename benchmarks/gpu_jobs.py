@@ -21,7 +21,7 @@ from measuring import Step, largest_difference, measure
 from torch import Tensor
 from torch.profiler import ProfilerActivity, profile
 
-from retentia.components.backbone.tables import TABLES
+from retentia.components.backbone.architecture import TABLES
 from retentia.components.editing.table import ENTRIES
 from retentia.kernels.runtime.verification import TOLERANCES, KernelFallbackWarning
 

@@ -20,12 +20,10 @@ import torch
 from measuring import describe
 from torch import Tensor, nn
 
-from retentia.components.backbone.architecture import Architecture
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.diagnostics.saved_activations import saved_bytes
-from retentia.components.backbone.interface import Residual, Sublayer
+from retentia.components.backbone.architecture import RESIDUALS, Architecture
+from retentia.components.backbone.diagnostics import saved_bytes
+from retentia.components.backbone.interface import Residual, RetentiaConfig, Sublayer
 from retentia.components.backbone.model import RetentiaForCausalLM, build_model
-from retentia.components.backbone.tables import RESIDUALS
 from retentia.components.naming import Chosen
 
 STREAMS, VOCABULARY = 4, 4096

@@ -4,8 +4,7 @@ from typing import Annotated, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from retentia.components.backbone.architecture import Architecture
-from retentia.components.backbone.tables import CHANNELS, MIXERS, RESIDUALS
+from retentia.components.backbone.architecture import CHANNELS, MIXERS, RESIDUALS, Architecture
 from retentia.orchestration import Named
 from retentia.pipelines.choice import Choice
 

@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import Annotated, Any
 
 from retentia.components.optimizers.table import OPTIMIZERS
-from retentia.components.training.regimen import Regimen
+from retentia.components.training.settings import TrainingSettings
 from retentia.orchestration import Named
 from retentia.pipelines.choice import Choice
 
@@ -17,7 +17,9 @@ class OptimizerChoice(Choice):
 ADAMW = OptimizerChoice(name="adamw")
 
 
-def regimen_of(**options: Any) -> Regimen:
-    """From those of a stage's options that a regimen has. Raises ValueError if they do not fit."""
-    given = {each.name: options[each.name] for each in fields(Regimen) if each.name in options}
-    return Regimen(**given | {"optimizer": options["optimizer"].chosen()})
+def training_settings(**options: Any) -> TrainingSettings:
+    """From those of a stage's options that are training's. Raises ValueError if they do not fit."""
+    given = {
+        each.name: options[each.name] for each in fields(TrainingSettings) if each.name in options
+    }
+    return TrainingSettings(**given | {"optimizer": options["optimizer"].chosen()})

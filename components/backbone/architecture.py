@@ -1,10 +1,56 @@
-"""What a decoder is made of. Importing this does not import torch."""
+"""What a decoder is made of, and its parts by name. Importing this does not import torch.
+
+Only the selected parts' code enters a stage's key.
+"""
 
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from retentia.components.backbone.tables import TABLES
-from retentia.components.naming import Chosen, check_positive
+from retentia.components.naming import Chosen, Entry, Table, check_positive, entry
+
+_PACKAGE = "retentia.components.backbone"
+_ONLY_HEADS = f"{_PACKAGE}.mixers.head_settings:HeadSettings"
+_NO_SETTINGS = f"{_PACKAGE}.architecture:NoSettings"
+
+MIXERS = Table(
+    "mixer",
+    {
+        "attention": entry("backbone.mixers.attention", "Attention"),
+        "mla": entry("backbone.mixers.mla", "LatentAttention"),
+        "hope": entry("backbone.mixers.hope", "SelfModifying"),
+        "titans": entry("backbone.mixers.titans", "Titans"),
+        "linear-attention": entry("backbone.mixers.linear", "LinearAttention"),
+        "deltanet": entry("backbone.mixers.linear", "DeltaNet"),
+        "comba": entry("backbone.mixers.linear", "Comba"),
+        "rwkv7": Entry(f"{_PACKAGE}.mixers.rwkv:RWKV7", _ONLY_HEADS),
+        "lstm": entry("backbone.mixers.lstm", "LSTM"),
+        "srwm": Entry(f"{_PACKAGE}.mixers.srwm:SRWM", _ONLY_HEADS),
+    },
+)
+CHANNELS = Table(
+    "channel mixer",
+    {
+        "swiglu": Entry(f"{_PACKAGE}.blocks:SwiGLU", _NO_SETTINGS),
+        "moe": entry("backbone.channels.moe", "Mixture"),
+        "cms": entry("backbone.channels.cms", "Continuum"),
+    },
+)
+RESIDUALS = Table(
+    "residual scheme",
+    {
+        "vanilla": Entry(f"{_PACKAGE}.blocks:Vanilla", _NO_SETTINGS),
+        "hc": entry("backbone.residuals.hc", "HC"),
+        "mhc": entry("backbone.residuals.gated", "Gated", "MHC"),
+        "identityhc": entry("backbone.residuals.gated", "Gated", "IdentityHC"),
+        "simplehc": entry("backbone.residuals.gated", "Gated", "SimpleHC"),
+    },
+)
+TABLES = {"mixer": MIXERS, "channel": CHANNELS, "residual": RESIDUALS}
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    """It has no options."""
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""Small modules that the parts share."""
+"""The plain parts of a Transformer, from which the others are built too."""
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import rms_norm
 
-from retentia.components.backbone.config import RetentiaConfig
+from retentia.components.backbone.interface import ChannelMixer, Residual, RetentiaConfig, Sublayer
 
 
 class Norm(nn.RMSNorm):
@@ -24,3 +24,42 @@ def output_projection(inputs: int, config: RetentiaConfig) -> nn.Linear:
     with torch.no_grad():
         projection.weight /= (2 * config.num_hidden_layers) ** 0.5
     return projection
+
+
+def split_heads(x: Tensor, size: int) -> Tensor:
+    """[B, H, T, e] from [B, T, H·e]."""
+    return x.unflatten(-1, (-1, size)).transpose(1, 2)
+
+
+def precise(x: Tensor) -> Tensor:
+    """States, gates and solves are at least float32."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
+def unit(z: Tensor) -> Tensor:
+    return z * z.square().sum(-1, keepdim=True).clamp(min=1e-12).rsqrt()
+
+
+class SwiGLU(ChannelMixer):
+    """The dense FFN: D [SiLU(G x) ⊙ U x]. Its width defaults to the architecture's `ffn_width`."""
+
+    def __init__(self, config: RetentiaConfig, *_: object, width: int | None = None) -> None:
+        super().__init__()
+        width = width or config.intermediate_size
+        self.gate_proj = linear(config.hidden_size, width)
+        self.up_proj = linear(config.hidden_size, width)
+        self.down_proj = output_projection(width, config)
+        self.act_fn = nn.SiLU()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
+
+
+class Vanilla(Residual):
+    """The plain pre-norm residual: x ← x + F(x)."""
+
+    def __init__(self, *_: object) -> None:
+        super().__init__()
+
+    def step(self, index: int, stream: Tensor, sublayer: Sublayer) -> Tensor:
+        return stream + sublayer(stream)

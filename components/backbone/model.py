@@ -1,7 +1,7 @@
 """The backbone as a Transformers model. Importing this registers it with the Auto classes."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, cast
 
 import torch
@@ -16,15 +16,62 @@ from transformers import (
 )
 from transformers.modeling_outputs import BaseModelOutputWithPast, CausalLMOutputWithPast
 
-from retentia.components.backbone.architecture import Architecture
+from retentia.components.backbone.architecture import (
+    CHANNELS,
+    MIXERS,
+    RESIDUALS,
+    TABLES,
+    Architecture,
+)
 from retentia.components.backbone.blocks import Norm, linear
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.interface import Reading, RecurrentMixer, Residual
-from retentia.components.backbone.layer import Layer
-from retentia.components.backbone.tables import RESIDUALS, TABLES
+from retentia.components.backbone.interface import (
+    ChannelMixer,
+    Mixer,
+    Reading,
+    RecurrentMixer,
+    Residual,
+    RetentiaConfig,
+    Sublayer,
+)
 from retentia.components.models.prefill import CACHE
 from retentia.components.streaming.levels import own_levels
 from retentia.components.streaming.reader import read_stream
+
+
+class Layer(nn.Module):
+    """Two sublayers. Their parts have Llama's names, by which editors and PEFT find them."""
+
+    def __init__(self, config: RetentiaConfig, index: int) -> None:
+        super().__init__()
+        self.index = index
+        self.input_layernorm = Norm(config.hidden_size, config.rms_norm_eps)
+        self.self_attn = MIXERS.build(config.part("mixer"), Mixer, config, index)
+        self.mlp = CHANNELS.build(config.part("channel"), ChannelMixer, config, index)
+        norm = Norm(config.hidden_size, config.rms_norm_eps)
+        self.post_attention_layernorm = nn.Identity() if self.mlp.normalises else norm
+
+    def sublayers(self, rows: int, reading: Reading) -> tuple[Sublayer, Sublayer]:
+        """For a batch of `rows` sequences, whose tokens they take as one axis."""
+
+        def mix_tokens(u: Tensor) -> Tensor:
+            x = self.input_layernorm(u).unflatten(0, (rows, -1))
+            return self.self_attn(x, reading).flatten(0, 1)
+
+        def mix_channels(u: Tensor) -> Tensor:
+            x = self.post_attention_layernorm(u).unflatten(0, (rows, -1))
+            return self.mlp(x).flatten(0, 1)
+
+        return mix_tokens, mix_channels
+
+    def forward(
+        self, hidden_states: Tensor, residual: Residual, attention_mask: Any = None, **place: Any
+    ) -> Tensor:
+        """The stream [B, T, W] after this layer. `place` is the rest of a `Reading`."""
+        sublayers = self.sublayers(len(hidden_states), Reading(mask=attention_mask, **place))
+        stream = hidden_states.flatten(0, 1)
+        for index, sublayer in enumerate(sublayers, 2 * self.index):
+            stream = residual.step(index, stream, sublayer)
+        return stream.unflatten(0, hidden_states.shape[:2])
 
 
 class _Pretrained(PreTrainedModel):
@@ -194,6 +241,22 @@ def build_model(
             ffn_width = 1 + round((architecture.parameters - least) / (next_least - least))
         torch.manual_seed(seed)
         return build(ffn_width)
+
+
+def idle_parts(model: nn.Module, length: int) -> Iterator[str]:
+    """A remark on each part that cannot learn in context within sequences of this length."""
+    mixer = (getattr(model.config, "mixer", None) or {}).get("options", {})
+    if mixer.get("read") == "chunk" and mixer.get("chunk", 0) >= length:
+        yield (
+            f"All {length} tokens lie within one `chunk` of {mixer['chunk']}, so nothing "
+            "that the mixer writes is ever read. Lower `chunk`, or set `read: token`."
+        )
+    levels = getattr(model, "levels", None)
+    if levels and (idle := [str(x) for x in levels.settings.periods if x >= length]):
+        yield (
+            f"Within {length} tokens, the CMS takes no step at the periods {', '.join(idle)}. "
+            "Those levels are trained as plain FFNs."
+        )
 
 
 AutoConfig.register(RetentiaConfig.model_type, RetentiaConfig, exist_ok=True)

@@ -1,14 +1,17 @@
-"""The documents in text, JSON Lines and Parquet files, read a little at a time."""
+"""The documents in text, JSON Lines and Parquet files and in datasets, a little at a time."""
 
 import gzip
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import IO, cast
 
 from retentia.components.data.files import beginning, format_suffix
+from retentia.components.data.hub_datasets import Location, load_splits
 from retentia.components.data.messages import DataError, Note, listing, quoted
 from retentia.components.data.text import split_lines, text_chunks, unify_line_ends
 
@@ -162,3 +165,32 @@ def _parquet_rows(path: Path, column: str) -> Iterator[Row]:
             cause = quoted(str(error), 100)
             problem = f"the Parquet file is damaged or cut short ({cause}). Get it again."
             raise DataError.at(path, None, problem) from None
+
+
+@dataclass(frozen=True)
+class TextDataset(Location):
+    rows: int | None = None  # take only the first so many
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.rows is not None and self.rows < 1:
+            raise ValueError("`rows` must be 1 or more, or null for all.")
+
+
+def dataset_documents(source: TextDataset, column: str, note: Note) -> Iterator[Document]:
+    splits, label = load_splits(source, streaming=True), source.name or str(source.folder)
+    if source.split not in splits:
+        raise ValueError(f"{label} has no split {source.split!r}, but {', '.join(splits)}.")
+    if source.name and not source.revision:
+        note(f"{label} is kept as it is today. Give a `revision` to get the same text elsewhere.")
+    place = f"{label} ({source.split})"
+
+    def rows() -> Iterator[Row]:
+        number = 0
+        try:
+            for number, row in enumerate(islice(splits[source.split], source.rows), 1):
+                yield f"{place}, row {number}", row
+        except Exception as error:  # each format and transport fails in its own way
+            raise DataError(f"{place} cannot be read beyond row {number}: {error}") from error
+
+    return row_documents(rows(), column, place, note)

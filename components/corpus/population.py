@@ -13,10 +13,8 @@ from retentia.components.corpus.biographies import (
     Person,
     ask,
     draw_person,
-    wordings,
     write_biography,
 )
-from retentia.components.data.records import Probe, Record
 from retentia.components.versioned import read_versioned, write_versioned
 
 FORMAT = 1
@@ -61,23 +59,6 @@ class Population:
                 text = _reading(next(strangers), random)
             yield text
             size -= len(text)
-
-    def fact(self, number: int, locality: int) -> Record:
-        """One attribute of a newcomer. Its locality items ask the same of some residents."""
-        random, person = Random(f"fact {number}"), self.newcomers[number]
-        stated = random.choice(ASKED)
-        question, *others = sorted(wordings(person, stated), key=lambda _: random.random())
-        context = write_biography(person, random, [stated])
-        asked = random.sample(self.residents, min(locality, len(self.residents)))
-        probes = (ask(resident, stated, random) for resident in asked)
-        return Record(
-            question,
-            getattr(person, stated),
-            subject=person.name,
-            context=context,
-            paraphrases=tuple(others),
-            locality=tuple(Probe(text, (answer,)) for text, answer in probes),
-        )
 
 
 def _draw(random: Random) -> Iterator[Person]:

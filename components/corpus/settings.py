@@ -6,8 +6,13 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from retentia.components.corpus.biographies import default_corpus
-from retentia.components.corpus.dataset import TextDataset, dataset_documents
-from retentia.components.corpus.documents import Document, list_files, read_documents
+from retentia.components.corpus.documents import (
+    Document,
+    TextDataset,
+    dataset_documents,
+    list_files,
+    read_documents,
+)
 from retentia.components.data.hub_datasets import check_installed
 from retentia.components.data.messages import DataError, Note
 

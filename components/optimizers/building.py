@@ -8,8 +8,7 @@ from torch import Tensor, nn
 from torch.optim import AdamW, Optimizer
 
 from retentia.components.naming import Chosen
-from retentia.components.optimizers.adamw_settings import AdamWSettings
-from retentia.components.optimizers.table import OPTIMIZERS
+from retentia.components.optimizers.table import OPTIMIZERS, AdamWSettings
 
 _OUTER = ("lm_head", "classifier", "router", "gate")  # linear maps that are no hidden matrices
 
@@ -57,7 +56,7 @@ def hidden_matrices(model: nn.Module) -> list[Tensor]:
         is_linear = isinstance(module, nn.Linear) or type(module).__name__ == "Conv1D"  # GPT-2's
         rank = 3 if name == "experts" else 2 if is_linear and name not in _OUTER else None
         found += [x for x in module.parameters(recurse=False) if x.ndim == rank and x.requires_grad]
-    return list(found)
+    return found
 
 
 class Combined(Optimizer):

@@ -1,11 +1,17 @@
 """The optimizers by name. Only the selected one's code enters a stage's key."""
 
-from retentia.components.naming import Table, entry
+from dataclasses import dataclass
+
+from retentia.components.naming import Entry, Table, entry
 
 OPTIMIZERS = Table(
     "optimizer",
     {
-        "adamw": entry("optimizers.adamw", "AdamW"),
+        "adamw": Entry(
+            # PyTorch's, under a name of ours: a run copies the package that an entry names.
+            "retentia.components.optimizers.building:AdamW",
+            "retentia.components.optimizers.table:AdamWSettings",
+        ),
         "muon": entry("optimizers.muon", "Muon"),
         "m3": entry("optimizers.m3", "M3"),
         "dgd": entry("optimizers.dgd", "DGD"),
@@ -13,3 +19,15 @@ OPTIMIZERS = Table(
         "deep-momentum": entry("optimizers.deep_momentum", "DeepMomentum"),
     },
 )
+
+
+@dataclass(frozen=True)
+class AdamWSettings:
+    """AdamW also trains the weights that the other optimizers leave."""
+
+    betas: tuple[float, float] = (0.9, 0.95)
+    eps: float = 1e-8
+
+    def __post_init__(self) -> None:
+        if not all(0 <= beta < 1 for beta in self.betas) or self.eps < 0:
+            raise ValueError("`betas` must be from 0 to below 1, and `eps` 0 or more.")

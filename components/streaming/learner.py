@@ -9,11 +9,16 @@ from torch import Tensor
 from transformers import PreTrainedModel
 
 from retentia.components.models.window import check_window
-from retentia.components.streaming.context import Context
-from retentia.components.streaming.learning import Learned, learn, offsets_added, take_steps
 from retentia.components.streaming.level_settings import ConversionSettings
-from retentia.components.streaming.levels import ffn_levels
+from retentia.components.streaming.levels import (
+    Learned,
+    ffn_levels,
+    learn,
+    offsets_added,
+    take_steps,
+)
 from retentia.components.streaming.reader import plain_forward
+from retentia.components.streaming.stream import MixerCache
 
 
 class Learner:
@@ -30,7 +35,7 @@ class Learner:
         check_window(self.model, "A document", len(tokens) - 1)
         ids = torch.tensor([tokens], device=self.model.device)
         labels = ids if scored is None else ids.where(torch.tensor(scored, device=ids.device), -100)
-        context, segment = Context(), self.levels.segment
+        context, segment = MixerCache(), self.levels.segment
         while (start := context.position) < len(tokens) - 1:
             stop = min(len(tokens) - 1, start + segment - self.clock % segment)
             run = partial(context.read, plain_forward(self.model), ids[:, start:stop])

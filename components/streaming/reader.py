@@ -15,9 +15,14 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from retentia.components.models.prefill import CACHE, cache_argument
 from retentia.components.models.stateful import plain_method
-from retentia.components.streaming.context import Context, Forward
-from retentia.components.streaming.stream import Stream, describe_parts, narrowed
-from retentia.components.streaming.track import Track
+from retentia.components.streaming.stream import (
+    Forward,
+    MixerCache,
+    Stream,
+    Track,
+    describe_parts,
+    narrowed,
+)
 
 _PADDING, _GOES_ON, _BEGINS = 0, 1, 2
 
@@ -26,7 +31,7 @@ def plain_forward(model: PreTrainedModel) -> Forward:
     """The model as a context reads with it."""
     forward, name = plain_method(model), cache_argument(model)
 
-    def run(tokens: Tensor, positions: Tensor, context: Context | None, keep: int) -> Tensor:
+    def run(tokens: Tensor, positions: Tensor, context: MixerCache | None, keep: int) -> Tensor:
         options = {name: context, "use_cache": context is not None, "logits_to_keep": keep}
         return forward(input_ids=tokens, position_ids=positions, **options).logits
 

@@ -8,9 +8,7 @@ import torch
 from safetensors import SafetensorError
 from transformers import PreTrainedModel
 
-from retentia.components.streaming.context import Context
-from retentia.components.streaming.stream import Stream, describe_parts
-from retentia.components.streaming.track import Track
+from retentia.components.streaming.stream import MixerCache, Stream, Track, describe_parts
 from retentia.components.training.checkpoint_file import SafetensorsCheckpoints
 
 
@@ -41,12 +39,12 @@ def load_stream(model: PreTrainedModel, file: Path) -> Stream:
     return stream
 
 
-def _stored(context: Context) -> tuple[Any, ...]:
+def _stored(context: MixerCache) -> tuple[Any, ...]:
     return context.position, [(keys, values) for keys, values, *_ in context], context.states
 
 
-def _restored(position: int, attention: list[Any], states: dict[int, Any]) -> Context:
-    context = Context()
+def _restored(position: int, attention: list[Any], states: dict[int, Any]) -> MixerCache:
+    context = MixerCache()
     context.position = position
     for layer, (keys, values) in enumerate(attention):
         context.update(keys, values, layer)

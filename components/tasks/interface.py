@@ -28,13 +28,3 @@ class Task:
     def draw(self, random: Random, split: str) -> Example:
         """An example for `TRAIN`, `VALIDATION` or one of the `tests`."""
         raise NotImplementedError
-
-
-def numbered(prefix: str, count: int) -> list[str]:
-    return [f"{prefix}{index}" for index in range(count)]
-
-
-def check_least(task: Task, **least: int) -> None:
-    for name, bound in least.items():
-        if (value := getattr(task, name)) < bound:
-            raise ValueError(f"`{name}` must be {bound} or more, not {value}.")

@@ -1,6 +1,7 @@
-"""What the formal languages share (Bhattamishra et al. 2020; Irie et al. 2023)."""
+"""Formal languages (Bhattamishra et al. 2020; Irie et al. 2023). No torch is imported."""
 
 from dataclasses import dataclass
+from itertools import accumulate
 from random import Random
 from typing import ClassVar
 
@@ -39,3 +40,81 @@ class Language(Task):
     def _sizes(self, split: str) -> range:
         least, greatest = self.bin1 if split == "bin1" else self.bin0
         return range(least + -least % self.period, greatest + 1, self.period)
+
+
+class Parity(Language):
+    """Bit strings with an even count of 1s. The label says whether the prefix is one."""
+
+    def words(self) -> list[str]:
+        return ["0", "1", "yes", "no"]
+
+    def member(self, random: Random, size: int) -> Example:
+        bits = random.choices((0, 1), k=size - 1)
+        bits.append(sum(bits) % 2)
+        labels = ["no" if ones % 2 else "yes" for ones in accumulate(bits)]
+        return Example([str(bit) for bit in bits], labels)
+
+
+class AA(Language):
+    """(aa)*. The label says whether the prefix is a member."""
+
+    motif = "aa"
+    period = len(motif)
+
+    def words(self) -> list[str]:
+        return [*sorted(set(self.motif)), "yes", "no"]
+
+    def member(self, random: Random, size: int) -> Example:
+        labels = ["no"] * (self.period - 1) + ["yes"]
+        repeats = size // self.period
+        return Example(list(self.motif) * repeats, labels * repeats)
+
+
+class ABAB(AA):
+    motif = "abab"
+    period = len(motif)
+
+
+class AnBn(Language):
+    """a^n b^n, whose size is n. The label says what may follow."""
+
+    letters = "ab"
+
+    def words(self) -> list[str]:
+        return [*self.letters, "a|b", "end"]
+
+    def member(self, random: Random, size: int) -> Example:
+        string = [letter for letter in self.letters for _ in range(size)]
+        return Example(string, ["a|b"] * size + string[size + 1 :] + ["end"])
+
+
+class AnBnCn(AnBn):
+    letters = "abc"
+
+
+_MOVES = {"(": (0, 1), ")": (0, -1), "[": (1, 1), "]": (1, -1)}  # which depth, and its change
+_LABELS = ("neither", "round", "square", "both")
+
+
+class Shuffle2(Language):
+    """Two kinds of bracket, each balanced on its own. The label says which are open."""
+
+    period = 2
+
+    def words(self) -> list[str]:
+        return [*_MOVES, *_LABELS]
+
+    def member(self, random: Random, size: int) -> Example:
+        """Each bracket is drawn evenly from those after which the string can still be closed."""
+        depths, string, labels = [0, 0], [], []
+        for left in range(size, 0, -1):
+            allowed = [
+                bracket
+                for bracket, (kind, change) in _MOVES.items()
+                if depths[kind] + change >= 0 and sum(depths) + change < left
+            ]
+            string.append(random.choice(allowed))
+            kind, change = _MOVES[string[-1]]
+            depths[kind] += change
+            labels.append(_LABELS[(depths[0] > 0) + 2 * (depths[1] > 0)])
+        return Example(string, labels)

@@ -1,9 +1,10 @@
-"""A task's folder: a safetensors file for each set, and what is needed to score them."""
+"""A task's training, test and validation sets: drawing them, and the folder that holds them."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 import torch
@@ -11,10 +12,50 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from retentia.components.corpus.vocabularies import END
-from retentia.components.tasks.interface import Example, Task
+from retentia.components.data.messages import Note
+from retentia.components.tasks.interface import TRAIN, VALIDATION, Example, Task
 
 IGNORED = -100  # the label of a position at which nothing is asked
 _INDEX = "task.json"
+_PATIENCE = 2_000  # so many draws in a row with nothing new mean that the task has no more
+
+
+def draw_sets(
+    task: Task, train: int | None, test: int | None, validation: int, seed: int, note: Note
+) -> dict[str, list[Example]]:
+    """Held-out sets repeat no input, and share none with another set while new ones are left.
+
+    A count of None is the task's own.
+    """
+    random = Random(f"{seed} {TRAIN}")
+    sets = {TRAIN: [task.draw(random, TRAIN) for _ in range(train or task.train_count)]}
+    trained = {tuple(example.inputs) for example in sets[TRAIN]}
+    taken = set(trained)
+    sizes = dict.fromkeys(task.tests, test or task.test_count)
+    for split, count in (sizes | {VALIDATION: validation}).items():
+        sets[split] = _held_out(task, Random(f"{seed} {split}"), split, count, taken)
+        inputs = {tuple(example.inputs) for example in sets[split]}
+        if len(inputs) < count or inputs & taken:
+            note(
+                f"The task has few distinct examples: {split} holds {len(inputs):,}, of which "
+                f"{len(inputs & trained):,} are also trained on."
+            )
+        taken |= inputs
+    return sets
+
+
+def _held_out(
+    task: Task, random: Random, split: str, count: int, taken: set[tuple[str, ...]]
+) -> list[Example]:
+    new: dict[tuple[str, ...], Example] = {}
+    old: dict[tuple[str, ...], Example] = {}
+    misses = 0
+    while len(new) < count and misses < _PATIENCE:
+        example = task.draw(random, split)
+        kept = old if (inputs := tuple(example.inputs)) in taken else new
+        misses = misses + 1 if inputs in kept else 0
+        kept[inputs] = example
+    return [*new.values(), *old.values()][:count]
 
 
 class Rows(NamedTuple):

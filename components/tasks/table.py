@@ -1,4 +1,4 @@
-"""The tasks by name. Only the selected one's code enters a stage's key."""
+"""The synthetic tasks by name."""
 
 from retentia.components.naming import Chosen, Entry, Table
 from retentia.components.tasks.interface import Task
@@ -12,18 +12,18 @@ def _task(name: str) -> Entry:
 TASKS = Table(
     "task",
     {
-        "parity": _task("parity:Parity"),
-        "aa": _task("repetition:AA"),
-        "abab": _task("repetition:ABAB"),
-        "anbn": _task("counting:AnBn"),
-        "anbncn": _task("counting:AnBnCn"),
-        "shuffle2": _task("shuffle:Shuffle2"),
-        "recall": _task("recall:Recall"),
-        "noisy-recall": _task("recall:NoisyRecall"),
-        "fuzzy-recall": _task("fuzzy_recall:FuzzyRecall"),
-        "selective-copy": _task("selective_copy:SelectiveCopy"),
-        "compression": _task("compression:Compression"),
-        "memorisation": _task("memorisation:Memorisation"),
+        "parity": _task("language:Parity"),
+        "aa": _task("language:AA"),
+        "abab": _task("language:ABAB"),
+        "anbn": _task("language:AnBn"),
+        "anbncn": _task("language:AnBnCn"),
+        "shuffle2": _task("language:Shuffle2"),
+        "recall": _task("mad:Recall"),
+        "noisy-recall": _task("mad:NoisyRecall"),
+        "fuzzy-recall": _task("mad:FuzzyRecall"),
+        "selective-copy": _task("mad:SelectiveCopy"),
+        "compression": _task("mad:Compression"),
+        "memorisation": _task("mad:Memorisation"),
     },
 )
 

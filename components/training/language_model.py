@@ -1,24 +1,79 @@
 """Next-token prediction on a corpus."""
 
 import math
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
+import numpy
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.utils.checkpoint import checkpoint
-from transformers import PreTrainedModel
+from transformers import AutoTokenizer, PreTrainedModel
 
 from retentia.components.corpus.tokens import Corpus
+from retentia.components.models.folder import load_model, load_tokenizer
 from retentia.components.models.layout import find_sublayers
-from retentia.components.training.fitting import Draw, Fitting
-from retentia.components.training.regimen import Regimen
-from retentia.components.training.sequences import Sequences
+from retentia.components.training.module import BatchRows, TrainingModule
+from retentia.components.training.settings import TrainingSettings
 
 
-class LanguageModelling(Fitting):
+class Sequences:
+    """Which tokens make up each batch: rows of `length` inputs and, shifted by one, their targets.
+
+    Row i of every batch comes from the i-th of as many equal stretches of the corpus, its lane. A
+    worker computes neighbouring rows, and so reads only the shards of its own lanes.
+    """
+
+    def __init__(self, corpus: Corpus, length: int, lanes: int, seed: int) -> None:
+        self.corpus, self.length, self.lanes, self.seed = corpus, length, lanes, seed
+        self.tokens = corpus.count("train")
+        self.windows = (self.tokens - 1) // length
+        self._orders: dict[int, tuple[int, numpy.ndarray]] = {}  # by lane: an epoch and its starts
+        if not self.windows:
+            raise ValueError(
+                f"The corpus has {self.tokens} training tokens, and one sequence takes "
+                f"{length + 1}. Give more text, or lower `length`."
+            )
+        if corpus.count("validation") < 2:
+            raise ValueError("The corpus has no held-out text. Raise its `validation`.")
+
+    def training(self, step: int, rows: Sequence[int]) -> Tensor:
+        """[rows, length + 1]. A lane's windows come once in each epoch, shuffled and shifted."""
+        return self._read("train", [self._start(step, lane) for lane in rows], self.length)
+
+    def held_out(self, tokens: int, rows: int) -> Iterator[Tensor]:
+        """Batches of about so many tokens in all, spread evenly over the held-out text."""
+        available = self.corpus.count("validation") - 1
+        length = min(self.length, available)
+        windows = available // length
+        count = min(windows, -(-tokens // length))
+        starts = [index * windows // count * length for index in range(count)]
+        for first in range(0, count, rows):
+            yield self._read("validation", starts[first : first + rows], length)
+
+    def _start(self, step: int, lane: int) -> int:
+        first = lane * self.windows // self.lanes
+        count = max(1, (lane + 1) * self.windows // self.lanes - first)
+        epoch, place = divmod(step, count)
+        if self._orders.get(lane, (None,))[0] != epoch:
+            draws = numpy.random.default_rng([self.seed, lane, epoch])
+            shift = draws.integers(self.length) if epoch else 0
+            starts = (first + draws.permutation(count)) * self.length + shift
+            self._orders[lane] = epoch, starts.clip(max=self.tokens - 1 - self.length)
+        return int(self._orders[lane][1][place])
+
+    def _read(self, split: str, starts: Sequence[int], length: int) -> Tensor:
+        return torch.from_numpy(
+            numpy.stack([self.corpus.read(split, x, length + 1) for x in starts])
+        )
+
+
+class LanguageModelling(TrainingModule):
     """With `separate_documents`, nothing is seen across an end token."""
 
     unit = "tokens"
@@ -27,22 +82,22 @@ class LanguageModelling(Fitting):
         self,
         model: PreTrainedModel,
         corpus: Corpus,
-        regimen: Regimen,
+        settings: TrainingSettings,
         *,
         length: int,
         validation_tokens: int = 65_536,
         separate_documents: bool = False,
     ) -> None:
-        super().__init__(model.requires_grad_(True), regimen)
-        self.sequences = Sequences(corpus, length, regimen.batch, regimen.seed)
+        super().__init__(model.requires_grad_(True), settings)
+        self.sequences = Sequences(corpus, length, settings.batch, settings.seed)
         self.per_example, self.validation_tokens = length, validation_tokens
         self.separate_documents = separate_documents
 
-    def loss(self, draw: Draw) -> Tensor:
-        return self._loss_on(self.sequences.training(*draw))
+    def loss(self, batch: BatchRows) -> Tensor:
+        return self._loss_on(self.sequences.training(*batch))
 
     def validate(self, brief: bool) -> dict[str, float]:
-        rows, corpus = self.regimen.batch // self.regimen.accumulate, self.sequences.corpus
+        rows, corpus = self.settings.batch // self.settings.accumulate, self.sequences.corpus
         rows = -(-rows // self.trainer.world_size)
         batches = islice(
             self.sequences.held_out(self.validation_tokens, rows), 1 if brief else None
@@ -99,3 +154,19 @@ def document_positions(tokens: Tensor, end_token: int) -> Tensor:
     slots = torch.arange(tokens.shape[1], device=tokens.device)
     begins = (tokens == end_token).roll(1, dims=1)
     return slots - (slots * begins).cummax(dim=1).values
+
+
+def load_with_corpus(
+    model: Path, corpus: Path, fetch: Callable[[Path], object], device: str = "cpu"
+) -> tuple[PreTrainedModel, Corpus]:
+    """The model in float32, and a corpus that must have been made with its tokenizer."""
+    text = Corpus(corpus, fetch)
+    with tempfile.TemporaryDirectory() as folder:
+        text.copy_tokenizer(Path(folder))
+        vocabulary = AutoTokenizer.from_pretrained(folder).get_vocab()
+    if vocabulary != load_tokenizer(model).get_vocab():
+        raise ValueError(
+            "The corpus was made with another tokenizer than the model's. "
+            "Give data.corpus the model's own as its `tokenizer`."
+        )
+    return load_model(model, device=device, dtype="float32"), text

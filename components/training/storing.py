@@ -1,32 +1,13 @@
-"""A model that is trained here, on its way from and to a model folder."""
+"""Writes a model that was trained here as a model folder."""
 
-import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
-from transformers import AutoTokenizer, PreTrainedModel
+from transformers import PreTrainedModel
 
-from retentia.components.corpus.tokens import Corpus
-from retentia.components.models.folder import bases, load_model, load_tokenizer
+from retentia.components.models.folder import bases
 from retentia.components.models.manifest import Manifest, read_manifest, write_manifest
 from retentia.components.models.quiet import quiet_transformers
-from retentia.components.training.sharding import whole_tensors
-
-
-def load_with_corpus(
-    model: Path, corpus: Path, fetch: Callable[[Path], object], device: str = "cpu"
-) -> tuple[PreTrainedModel, Corpus]:
-    """The model in float32, and a corpus that must have been made with its tokenizer."""
-    text = Corpus(corpus, fetch)
-    with tempfile.TemporaryDirectory() as folder:
-        text.copy_tokenizer(Path(folder))
-        vocabulary = AutoTokenizer.from_pretrained(folder).get_vocab()
-    if vocabulary != load_tokenizer(model).get_vocab():
-        raise ValueError(
-            "The corpus was made with another tokenizer than the model's. "
-            "Give data.corpus the model's own as its `tokenizer`."
-        )
-    return load_model(model, device=device, dtype="float32"), text
+from retentia.components.training.distributed import whole_tensors
 
 
 def save_trained(model: PreTrainedModel, output: Path, source: Path | None = None) -> None:

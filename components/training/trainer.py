@@ -19,7 +19,7 @@ from lightning.pytorch.utilities.warnings import PossibleUserWarning
 from retentia.components.training.checkpoint_file import SafetensorsCheckpoints
 from retentia.components.training.reporting import Reporter, StageLogger, StageProgress
 from retentia.components.training.resuming import FILE, Resumption, section_of
-from retentia.components.training.team import TeamStrategy, team_size
+from retentia.components.training.team import world_size
 
 _CHECKPOINT_SECONDS = 60.0
 
@@ -60,10 +60,13 @@ def stage_trainer(
         given = options.pop("plugins", None) or []
         plugins = list(given) if isinstance(given, list | tuple) else [given]
         ours: dict[type, object] = {CheckpointIO: SafetensorsCheckpoints()}
-        if team_size() > 1:
+        if world_size() > 1:
             if fixed := {"strategy", "devices", "num_nodes"} & set(options):
                 raise ValueError(f"On several workers, stage_trainer sets '{min(fixed)}' itself.")
-            defaults |= {"strategy": _strategy(device, sharded), "use_distributed_sampler": False}
+            from retentia.components.training import distributed  # slow to import
+
+            kind = distributed.ShardedStrategy if sharded else distributed.DataParallelStrategy
+            defaults |= {"strategy": kind(device), "use_distributed_sampler": False}
         else:  # or Lightning takes the SLURM or MPI job around Ray for its own
             ours[ClusterEnvironment] = LightningEnvironment()
         plugins += [x for kind, x in ours.items() if not any(isinstance(y, kind) for y in plugins)]
@@ -72,14 +75,6 @@ def stage_trainer(
         trainer = _StageTrainer(callbacks=callbacks, plugins=plugins, **(defaults | options))
         trainer.reporter, trainer.resumption = reporter, resumption
         yield trainer
-
-
-def _strategy(device: torch.device, sharded: bool) -> TeamStrategy:
-    if not sharded:
-        return TeamStrategy(device)
-    from retentia.components.training.sharding import ShardedStrategy  # slow to import
-
-    return ShardedStrategy(device)
 
 
 class _StageTrainer(Trainer):

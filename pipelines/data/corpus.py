@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from retentia.components.corpus.dataset import TextDataset
+from retentia.components.corpus.documents import TextDataset
 from retentia.components.corpus.settings import Pretrained, Settings
 from retentia.orchestration import Context, ModelSource, stage
 

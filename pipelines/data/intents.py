@@ -6,8 +6,7 @@ from typing import Any
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from retentia.components.incremental.curriculum import Group, Sizes, arrange, save_groups
-from retentia.components.incremental.intents import read_intents
+from retentia.components.incremental.intents import Group, Sizes, arrange, read_intents, save_groups
 from retentia.orchestration import Context, shipped_file, stage
 
 _SHIPPED = shipped_file("intents.csv")

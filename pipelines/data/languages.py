@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import PositiveInt
 
-from retentia.components.incremental.translation.languages import (
+from retentia.components.incremental.languages import (
     Language,
+    invent_languages,
     read_languages,
     save_languages,
 )
-from retentia.components.incremental.translation.toys import invent_languages
 from retentia.orchestration import Context, stage
 
 

@@ -1,11 +1,14 @@
 """The stage `data.newcomers`."""
 
 from pathlib import Path
+from random import Random
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from retentia.components.corpus.population import NEWCOMERS, Population
+from retentia.components.corpus.biographies import ask, wordings, write_biography
+from retentia.components.corpus.population import ASKED, NEWCOMERS, Population
 from retentia.components.data.edits import save_records
+from retentia.components.data.records import Probe, Record
 from retentia.orchestration import Context, stage
 
 
@@ -32,9 +35,27 @@ def newcomers(
         locality: For each fact, so many residents of the corpus are asked about, for RR.
     """
     population = Population.load(people)
-    facts = [population.fact(number, locality) for number in range(offset, offset + count)]
+    facts = [_fact(population, number, locality) for number in range(offset, offset + count)]
     save_records(facts, ctx.output)
     ctx.log({"records": len(facts)})
     ctx.log_samples(
         {"question": x.question, "answer": x.answer, "context": x.context} for x in facts
+    )
+
+
+def _fact(population: Population, number: int, locality: int) -> Record:
+    """One attribute of a newcomer. Its locality items ask the same of some residents."""
+    random, person = Random(f"fact {number}"), population.newcomers[number]
+    stated = random.choice(ASKED)
+    question, *others = sorted(wordings(person, stated), key=lambda _: random.random())
+    context = write_biography(person, random, [stated])
+    asked = random.sample(population.residents, min(locality, len(population.residents)))
+    probes = (ask(resident, stated, random) for resident in asked)
+    return Record(
+        question,
+        getattr(person, stated),
+        subject=person.name,
+        context=context,
+        paraphrases=tuple(others),
+        locality=tuple(Probe(text, (answer,)) for text, answer in probes),
     )

@@ -4,7 +4,6 @@ from typing import Annotated
 
 from pydantic import Field
 
-from retentia.components.tasks.drawing import Counts, draw_sets
 from retentia.components.tasks.table import TASKS, build_task
 from retentia.orchestration import Context, Named, stage
 from retentia.pipelines.choice import Choice
@@ -22,7 +21,7 @@ def task(
     task: TaskChoice,
     train: Annotated[int, Field(ge=1)] | None = None,
     test: Annotated[int, Field(ge=1)] | None = None,
-    validation: Annotated[int, Field(ge=1)] = Counts.validation,
+    validation: Annotated[int, Field(ge=1)] = 500,
     seed: int = 0,
 ) -> None:
     """Draw the examples of a formal language or a MAD task.
@@ -35,10 +34,10 @@ def task(
         validation: The most held-out examples at the training lengths, for choosing settings.
         seed: Decides all examples.
     """
-    from retentia.components.tasks.sets import save_sets
+    from retentia.components.tasks.sets import draw_sets, save_sets
 
     chosen = build_task(task.chosen())
-    sets = draw_sets(chosen, Counts(train, test, validation), seed, ctx.note)
+    sets = draw_sets(chosen, train, test, validation, seed, ctx.note)
     stored = save_sets(chosen, sets, ctx.output)
     sizes = {f"{name}_examples": len(examples) for name, examples in sets.items()}
     ctx.log(sizes | {"vocabulary": len(stored.words)})

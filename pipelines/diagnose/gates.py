@@ -40,14 +40,13 @@ def gates(
         validation_tokens: At most about so many held-out tokens are scored.
         seed: Decides the order of the text.
     """
-    from retentia.components.backbone.diagnostics.predictability import GateProbe
+    from retentia.components.backbone.diagnostics import GateProbe
     from retentia.components.naming import Chosen
-    from retentia.components.training.regimen import Regimen, Schedule
-    from retentia.components.training.sequences import Sequences
-    from retentia.components.training.storing import load_with_corpus
+    from retentia.components.training.language_model import Sequences, load_with_corpus
+    from retentia.components.training.settings import Schedule, TrainingSettings
 
     teacher, text = load_with_corpus(model, corpus, ctx.fetch, ctx.device)
     optimizer, schedule = Chosen("adamw", {"betas": (0.9, 0.999)}), Schedule(0.05, 1, "cosine")
-    regimen = Regimen(steps, batch, 1, optimizer, lr, 0.0, schedule, seed=seed)
+    settings = TrainingSettings(steps, batch, 1, optimizer, lr, 0.0, schedule, seed=seed)
     sequences = Sequences(text, length, batch, seed)
-    GateProbe(teacher, sequences, regimen, group, validation_tokens).fit(ctx)
+    GateProbe(teacher, sequences, settings, group, validation_tokens).fit(ctx)

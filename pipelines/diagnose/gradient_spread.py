@@ -18,7 +18,7 @@ def gradient_spread(
         model: The output of a training stage.
         window: In steps. By default a tenth of them, and at most the paper's 1,000.
     """
-    from retentia.components.backbone.diagnostics.spread import rolling_spread
+    from retentia.components.backbone.diagnostics import rolling_spread
 
     producer = ctx.producer(model)
     if not {"grad_norm", "lr"} <= producer.curves.keys():

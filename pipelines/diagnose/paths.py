@@ -30,9 +30,8 @@ def paths(
         batch: How many sequences are read, in one pass.
         length: Tokens in each.
     """
-    from retentia.components.backbone.diagnostics.paths import measure_paths
-    from retentia.components.training.sequences import Sequences
-    from retentia.components.training.storing import load_with_corpus
+    from retentia.components.backbone.diagnostics import measure_paths
+    from retentia.components.training.language_model import Sequences, load_with_corpus
 
     device = "cpu" if ctx.device == "mps" else ctx.device  # which has no float64
     decoder, text = load_with_corpus(model, corpus, ctx.fetch, device)

@@ -27,7 +27,7 @@ def saved_activations(
         layers: Each has two sublayers.
         tokens: In a batch. A few are measured, since every token costs the same.
     """
-    from retentia.components.backbone.diagnostics.saved_activations import bytes_per_token
+    from retentia.components.backbone.diagnostics import bytes_per_token
 
     per_token = bytes_per_token(residual.chosen(), width, layers, ctx.device)
     ctx.log({"mib": per_token * tokens / 2**20, "widths_per_token": per_token / (2 * width)})

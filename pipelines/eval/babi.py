@@ -5,8 +5,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from retentia.components.long_context.invented_stories import StoryTask
-from retentia.components.long_context.reasoning import file_puzzles, invented_puzzles
+from retentia.components.long_context.reasoning import StoryTask, file_puzzles, invented_puzzles
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 

@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
-from retentia.components.incremental.curriculum import load_groups
+from retentia.components.incremental.intents import load_groups
 from retentia.components.incremental.table import METHODS
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, Named, stage
@@ -38,8 +38,7 @@ def class_incremental(
         dtype: Of the model. What a method learns is kept in float32.
         seed: For the order of EWC's batches and of ICL's prompt.
     """
-    from retentia.components.incremental.interface import Classifier
-    from retentia.components.incremental.protocol import learn_in_turn, scores
+    from retentia.components.incremental.interface import Classifier, learn_in_turn, scores
     from retentia.components.models.folder import load_model, load_tokenizer
 
     groups, rounds = load_groups(classes), []

@@ -39,8 +39,7 @@ def context_perplexity(
         dtype: Of the model.
     """
     from retentia.components.evaluation.suites.surprise import bits_per_byte, perplexity
-    from retentia.components.long_context.asking import usable_lengths
-    from retentia.components.long_context.perplexity import surprises_by_length
+    from retentia.components.long_context.asking import surprises_by_length, usable_lengths
     from retentia.components.long_context.prose import read_prose
     from retentia.components.models.folder import load_model, load_tokenizer
 

@@ -7,9 +7,8 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from retentia.components.long_context.qasper import read_qasper
+from retentia.components.long_context.documents import read_cloze, read_extraction, read_qasper
 from retentia.components.long_context.question import Framing
-from retentia.components.long_context.recall import read_cloze, read_extraction
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 

@@ -29,14 +29,13 @@ def task(
         samples: How many examples of each set are recorded, with the model's answers.
         dtype: Of the model.
     """
-    from retentia.components.tasks.learner import load_learner
-    from retentia.components.tasks.scoring import describe, score
     from retentia.components.tasks.sets import load_sets
+    from retentia.components.tasks.training import describe, load_task_model, score
 
     sets = load_sets(task)
-    learner = load_learner(model, sets, ctx.device, dtype)
+    loaded = load_task_model(model, sets, ctx.device, dtype)
     for done, split in enumerate(sets.tests, 1):
-        found = score(learner, rows := sets.rows(split), whole=sets.whole, batch=batch)
+        found = score(loaded, rows := sets.rows(split), whole=sets.whole, batch=batch)
         if not math.isfinite(found.loss):
             ctx.note(f"The model's logits on {split} are not all finite.")
         ctx.log({split: found.accuracy}, percent=True)

@@ -1,14 +1,23 @@
 """The stage `eval.translation`."""
 
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 from pydantic import PositiveInt
 
-from retentia.components.incremental.translation.languages import load_languages
-from retentia.components.incremental.translation.settings import TranslationLevels
+from retentia.components.incremental.languages import load_languages
 from retentia.components.models.precision import Dtype
+from retentia.components.streaming.level_settings import ConversionSettings
 from retentia.orchestration import Context, stage
+
+
+@dataclass(frozen=True)
+class TranslationLevels(ConversionSettings):
+    """There is a level for each of `periods`."""
+
+    rate: float = 0.3
+    layers: str = "60%:90%"
 
 
 @stage(cpu="auto", gpu="auto")
@@ -33,8 +42,7 @@ def translation(
         into: What the prompt calls the targets' language.
         dtype: Of the model. What the levels learn is kept in float32.
     """
-    from retentia.components.incremental.translation.protocol import learn_languages, scores
-    from retentia.components.incremental.translation.translator import Translator
+    from retentia.components.incremental.translation import Translator, learn_languages, scores
     from retentia.components.models.folder import load_model, load_tokenizer
 
     taught, outcomes = load_languages(languages), []

@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from retentia.components.models.precision import Dtype
-from retentia.components.tasks.vision.settings import ViTSettings
-from retentia.components.training.regimen import Schedule
+from retentia.components.tasks.vision_settings import ViTSettings
+from retentia.components.training.settings import Schedule
 from retentia.orchestration import Context, stage
-from retentia.pipelines.optimizer import ADAMW, OptimizerChoice, regimen_of
+from retentia.pipelines.optimizer import ADAMW, OptimizerChoice, training_settings
 
 _SMALL, _SCHEDULE = ViTSettings(), Schedule()
 
 
-@stage(check=regimen_of, gpu="auto", data_parallel=True)
+@stage(check=training_settings, gpu="auto", data_parallel=True)
 def image_classifier(
     ctx: Context,
     *,
@@ -47,13 +47,12 @@ def image_classifier(
         dtype: Of the products in training. Weights are float32.
         seed: Decides the first weights and the order of the images, but not the splits.
     """
-    regimen = regimen_of(**locals())
+    settings = training_settings(**locals())
     from retentia.components.models.quiet import quiet_transformers
-    from retentia.components.tasks.vision.classification import Classification
-    from retentia.components.tasks.vision.images import read_digits, read_folder
+    from retentia.components.tasks.vision import Classification, read_digits, read_folder
 
     data = read_digits(vit.image_size) if images is None else read_folder(images, vit.image_size)
-    module = Classification(vit, data, regimen)
+    module = Classification(vit, data, settings)
     module.fit(ctx)
     model = module.model.to(ctx.device)  # Lightning leaves it on the CPU
     with quiet_transformers():

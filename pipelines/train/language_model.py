@@ -6,15 +6,15 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from retentia.components.models.precision import Dtype
-from retentia.components.training.regimen import Schedule
+from retentia.components.training.settings import Schedule
 from retentia.orchestration import Context, stage
 from retentia.pipelines.backbone import Backbone
-from retentia.pipelines.optimizer import ADAMW, OptimizerChoice, regimen_of
+from retentia.pipelines.optimizer import ADAMW, OptimizerChoice, training_settings
 
 _NEW, _SCHEDULE = Backbone(), Schedule()
 
 
-@stage(check=regimen_of, gpu="auto", data_parallel=True, on_demand=("corpus",))
+@stage(check=training_settings, gpu="auto", data_parallel=True, on_demand=("corpus",))
 def language_model(
     ctx: Context,
     corpus: Path,
@@ -64,14 +64,17 @@ def language_model(
         sharded: On several workers, use FSDP in place of DDP.
         seed: Decides the first weights and the order of the text.
     """
-    regimen = regimen_of(**locals())
-    from retentia.components.backbone.idleness import idle_parts
-    from retentia.components.backbone.model import build_model
+    settings = training_settings(**locals())
+    from retentia.components.backbone.model import build_model, idle_parts
     from retentia.components.corpus.tokens import Corpus
     from retentia.components.models.folder import load_tokenizer
     from retentia.components.models.window import check_window
-    from retentia.components.training.language_model import LanguageModelling, prepare_sublayers
-    from retentia.components.training.storing import load_with_corpus, save_trained
+    from retentia.components.training.language_model import (
+        LanguageModelling,
+        load_with_corpus,
+        prepare_sublayers,
+    )
+    from retentia.components.training.storing import save_trained
 
     decoder: Any
     if model is None:
@@ -90,7 +93,7 @@ def language_model(
         ctx.note("The warm-up is longer than the run, so the rate never reaches `lr`.")
     prepare_sublayers(decoder, checkpointing=checkpointing, compiled=compile)
     module = LanguageModelling(
-        decoder, text, regimen,
+        decoder, text, settings,
         length=length, validation_tokens=validation_tokens, separate_documents=separate_documents,
     )  # fmt: skip
     module.fit(ctx, sharded=sharded)

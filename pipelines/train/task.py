@@ -3,15 +3,15 @@
 from pathlib import Path
 
 from retentia.components.models.precision import Dtype
-from retentia.components.training.regimen import Schedule
+from retentia.components.training.settings import Schedule
 from retentia.orchestration import Context, stage
 from retentia.pipelines.backbone import Backbone
-from retentia.pipelines.optimizer import ADAMW, OptimizerChoice, regimen_of
+from retentia.pipelines.optimizer import ADAMW, OptimizerChoice, training_settings
 
 _NEW, _SCHEDULE = Backbone(), Schedule()
 
 
-@stage(check=regimen_of, cpu=1, gpu="auto")
+@stage(check=training_settings, cpu=1, gpu="auto")
 def task(
     ctx: Context,
     task: Path,
@@ -45,19 +45,17 @@ def task(
         dtype: Of the products and the residual state. Weights are float32.
         seed: Decides the first weights and the order of the examples.
     """
-    regimen = regimen_of(**locals())
-    from retentia.components.backbone.idleness import idle_parts
-    from retentia.components.backbone.model import build_model
-    from retentia.components.tasks.learner import save_learner
+    settings = training_settings(**locals())
+    from retentia.components.backbone.model import build_model, idle_parts
     from retentia.components.tasks.sets import load_sets
-    from retentia.components.tasks.training import TaskTraining
+    from retentia.components.tasks.training import TaskTraining, save_task_model
 
     sets = load_sets(task)
     model = build_model(backbone.architecture(), len(sets.words), len(sets.words) - 1, seed)
-    module = TaskTraining(model, sets, regimen)
+    module = TaskTraining(model, sets, settings)
     for remark in idle_parts(model, module.examples.inputs.shape[1]):
         ctx.note(remark)
     module.fit(ctx)
-    save_learner(model, sets, ctx.output)
+    save_task_model(model, sets, ctx.output)
     epochs = steps * batch / len(module.examples.lengths)
     ctx.log({"parameters": model.num_parameters(), "epochs": epochs})

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from retentia.components.backbone.tables import CHANNELS, MIXERS, RESIDUALS
+from retentia.components.backbone.architecture import CHANNELS, MIXERS, RESIDUALS
 from retentia.components.editing.table import ENTRIES
 from retentia.components.families.experience.environments.table import ENVIRONMENTS
 from retentia.components.incremental.table import METHODS

@@ -1,12 +1,55 @@
-"""Causal softmax attention with RoPE and grouped queries."""
+"""Causal softmax attention, with RoPE, sliding windows, head gates and grouped queries."""
 
+import torch
 from torch import Tensor
+from torch.nn.functional import pad, scaled_dot_product_attention
+from transformers.modeling_utils import ALL_ATTENTION_FUNCTIONS
 
-from retentia.components.backbone.blocks import linear
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.interface import Reading
-from retentia.components.backbone.mixers.attention_settings import AttentionSettings
-from retentia.components.backbone.mixers.softmax import SoftmaxMixer, split_heads
+from retentia.components.backbone.blocks import linear, output_projection, split_heads
+from retentia.components.backbone.interface import Mixer, Reading, RetentiaConfig
+from retentia.components.backbone.mixers.attention_settings import (
+    AttentionSettings,
+    SoftmaxSettings,
+)
+
+
+class SoftmaxMixer(Mixer):
+    """What attention and MLA share: RoPE, masks, head gates and the output projection."""
+
+    def __init__(self, config: RetentiaConfig, layer: int, settings: SoftmaxSettings) -> None:
+        super().__init__()
+        self.config, self.layer, self.window = config, layer, settings.window_of(layer)
+        self.size, self.rope_base = settings.size(config.hidden_size), settings.rope_base
+        self.head_gate = linear(config.hidden_size, settings.heads) if settings.head_gates else None
+        self.o_proj = output_projection(settings.heads * self.size, config)
+
+    def rotate(self, reading: Reading, *vectors: Tensor) -> list[Tensor]:
+        """RoPE, on vectors [B, H, T, e] whose channel i is paired with i + e/2."""
+        if self.rope_base is None:
+            return list(vectors)
+        dtype, half = vectors[0].dtype, vectors[0].shape[-1] // 2
+        precise = torch.promote_types(dtype, torch.float32)
+        rates = self.rope_base ** -(
+            torch.arange(half, dtype=precise, device=vectors[0].device) / half
+        )
+        angles = reading.positions[:, None, :, None] * torch.cat([-rates, rates])
+        cos, sin = angles.cos().to(dtype), angles.sin().to(dtype)
+        return [(x * cos).addcmul(x.roll(half, -1), sin) for x in vectors]
+
+    def attend(self, x: Tensor, query: Tensor, key: Tensor, value: Tensor, at: Reading) -> Tensor:
+        """The output [B, T, C], from queries [B, H, T, e] and all keys so far, [B, G, S, e]."""
+        if at.mask is None or isinstance(at.mask, Tensor):
+            mask = _visible(at, query.shape[2], key.shape[2], self.window)
+            causal, grouped = mask is None and query.shape[2] > 1, key.shape[1] < query.shape[1]
+            heads = scaled_dot_product_attention(
+                query, key, value, mask, is_causal=causal, enable_gqa=grouped
+            ).transpose(1, 2)
+        else:
+            function = ALL_ATTENTION_FUNCTIONS[str(self.config._attn_implementation)]
+            heads, _ = function(self, query, key, value, at.mask, scaling=query.shape[-1] ** -0.5)
+        if self.head_gate is not None:
+            heads = heads * self.head_gate(x).sigmoid()[..., None]
+        return self.o_proj(heads.flatten(2))
 
 
 class Attention(SoftmaxMixer):
@@ -24,3 +67,22 @@ class Attention(SoftmaxMixer):
         if reading.cache is not None:
             key, value = reading.cache.update(key, value, self.layer)
         return self.attend(x, query, key, value, reading)
+
+
+def _visible(reading: Reading, queries: int, keys: int, window: int | None) -> Tensor | None:
+    """Which keys each query sees, the queries being the last tokens. None where that is causal."""
+    mask, documents, device = reading.mask, reading.documents, reading.positions.device
+    if mask is not None and mask.ndim == 4:
+        return mask
+    windowed = window is not None and keys > window
+    if mask is None and documents is None and not windowed and queries in (1, keys):
+        return None
+    slots = torch.arange(keys, device=device)
+    ago = slots[-queries:, None] - slots  # [T, S]
+    seen = ((ago >= 0) & (ago < (window or keys)))[None]
+    if documents is not None:  # cached tokens belong to the document that goes on, number 0
+        of_keys = pad(documents, (keys - documents.shape[1], 0))
+        seen = seen & (documents[:, :, None] == of_keys[:, None])
+    if mask is not None:  # padding sees itself, or its softmax would be of nothing
+        seen = seen & (mask[:, None, -keys:].bool() | (ago == 0))
+    return seen[:, None]

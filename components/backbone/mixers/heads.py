@@ -4,9 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, silu
 
-from retentia.components.backbone.blocks import Norm, linear, output_projection
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.interface import RecurrentMixer, State
+from retentia.components.backbone.blocks import Norm, linear, output_projection, precise
+from retentia.components.backbone.interface import RecurrentMixer, RetentiaConfig, State
 from retentia.components.backbone.mixers.head_settings import HeadSettings
 
 CONVOLUTION = 4  # tokens
@@ -55,12 +54,3 @@ def _convolve(z: Tensor, taps: Tensor) -> Tensor:
     for shift in range(1, CONVOLUTION):
         mixed.addcmul_(z[:, shift : shift + length], taps[shift])
     return mixed
-
-
-def precise(x: Tensor) -> Tensor:
-    """States, gates and solves are at least float32."""
-    return x.to(torch.promote_types(x.dtype, torch.float32))
-
-
-def unit(z: Tensor) -> Tensor:
-    return z * z.square().sum(-1, keepdim=True).clamp(min=1e-12).rsqrt()

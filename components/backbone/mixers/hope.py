@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.interface import State, States
-from retentia.components.backbone.mixers.associative import Memories, Rates
-from retentia.components.backbone.mixers.heads import HeadedMixer, unit
+from retentia.components.backbone.blocks import unit
+from retentia.components.backbone.interface import RetentiaConfig, State, States
+from retentia.components.backbone.mixers.heads import HeadedMixer
 from retentia.components.backbone.mixers.hope_settings import PROJECTIONS, SelfModifyingSettings
+from retentia.components.backbone.mixers.memory import Memories, Rates
 
 _Projected = dict[str, Tensor]  # by name, [B, H, 1, T, e]
 

@@ -4,10 +4,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from retentia.components.backbone.blocks import linear
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.interface import States
-from retentia.components.backbone.mixers.heads import HeadedMixer, precise, unit
+from retentia.components.backbone.blocks import linear, precise, unit
+from retentia.components.backbone.interface import RetentiaConfig, States
+from retentia.components.backbone.mixers.heads import HeadedMixer
 from retentia.components.backbone.mixers.linear_settings import (
     CombaSettings,
     DeltaNetSettings,

@@ -4,8 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from retentia.components.backbone.blocks import output_projection
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.interface import RecurrentMixer, States
+from retentia.components.backbone.interface import RecurrentMixer, RetentiaConfig, States
 from retentia.components.backbone.mixers.lstm_settings import LSTMSettings
 
 

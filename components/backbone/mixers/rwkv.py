@@ -10,18 +10,21 @@ import math
 import torch
 from torch import Tensor, nn
 
-from retentia.components.backbone.blocks import linear, output_projection
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.interface import RecurrentMixer, States
-from retentia.components.backbone.mixers.heads import precise, unit
-from retentia.components.backbone.mixers.rwkv_settings import RWKV7Settings
-from retentia.components.backbone.mixers.softmax import split_heads
+from retentia.components.backbone.blocks import (
+    linear,
+    output_projection,
+    precise,
+    split_heads,
+    unit,
+)
+from retentia.components.backbone.interface import RecurrentMixer, RetentiaConfig, States
+from retentia.components.backbone.mixers.head_settings import HeadSettings
 
 CHUNK = 32  # w is at least 0.545, so the inverse of 32 of them is far within float32
 
 
 class RWKV7(RecurrentMixer):
-    def __init__(self, config: RetentiaConfig, layer: int, settings: RWKV7Settings) -> None:
+    def __init__(self, config: RetentiaConfig, layer: int, settings: HeadSettings) -> None:
         super().__init__(layer)
         width, self.size = config.hidden_size, settings.size(config.hidden_size)
         inner, rank = settings.heads * self.size, max(4, width // 16)

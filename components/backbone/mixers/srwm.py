@@ -6,16 +6,13 @@
 import torch
 from torch import Tensor, nn
 
-from retentia.components.backbone.blocks import linear, output_projection
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.interface import RecurrentMixer, States
-from retentia.components.backbone.mixers.heads import precise
-from retentia.components.backbone.mixers.softmax import split_heads
-from retentia.components.backbone.mixers.srwm_settings import SRWMSettings
+from retentia.components.backbone.blocks import linear, output_projection, precise, split_heads
+from retentia.components.backbone.interface import RecurrentMixer, RetentiaConfig, States
+from retentia.components.backbone.mixers.head_settings import HeadSettings
 
 
 class SRWM(RecurrentMixer):
-    def __init__(self, config: RetentiaConfig, layer: int, settings: SRWMSettings) -> None:
+    def __init__(self, config: RetentiaConfig, layer: int, settings: HeadSettings) -> None:
         super().__init__(layer)
         self.size = size = settings.size(config.hidden_size)
         self.blocks = [size, size, size, 4]  # each has its own b

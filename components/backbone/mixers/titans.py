@@ -6,11 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
-from retentia.components.backbone.blocks import linear
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.interface import States
-from retentia.components.backbone.mixers.associative import Memories, Rates
-from retentia.components.backbone.mixers.heads import HeadedMixer, precise, unit
+from retentia.components.backbone.blocks import linear, precise, unit
+from retentia.components.backbone.interface import RetentiaConfig, States
+from retentia.components.backbone.mixers.heads import HeadedMixer
+from retentia.components.backbone.mixers.memory import Memories, Rates
 from retentia.components.backbone.mixers.titans_settings import TitansSettings
 
 

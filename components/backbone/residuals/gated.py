@@ -11,8 +11,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from retentia.components.backbone.config import RetentiaConfig
-from retentia.components.backbone.interface import Sublayer
+from retentia.components.backbone.interface import RetentiaConfig, Sublayer
 from retentia.components.backbone.residuals.gated_settings import GateKind, SimpleHCSettings
 from retentia.components.backbone.residuals.streams import Gates, HyperConnection, stream_logits
 from retentia.kernels.hyper_connections.dispatch import grouped_connection, mixed_connection

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from retentia.components.backbone.config import RetentiaConfig
+from retentia.components.backbone.interface import RetentiaConfig
 from retentia.components.backbone.residuals.hc_settings import HCSettings
 from retentia.components.backbone.residuals.streams import Gates, HyperConnection, stream_logits
 

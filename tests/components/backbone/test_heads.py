@@ -2,7 +2,7 @@
 
 import torch
 
-from retentia.components.backbone.config import RetentiaConfig
+from retentia.components.backbone.interface import RetentiaConfig
 from retentia.components.backbone.mixers.head_settings import HeadSettings
 from retentia.components.backbone.mixers.heads import HeadedMixer
 

@@ -7,7 +7,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retentia.components.backbone.diagnostics.tracing import tracing
+from retentia.components.backbone.diagnostics import tracing
 from tests.backbones import architecture, assert_same, backbone, tokens
 
 TOKENS = tokens(2, 7)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from retentia.components.corpus.dataset import TextDataset
+from retentia.components.corpus.documents import TextDataset
 from retentia.components.corpus.settings import Settings
 from retentia.components.data import files
 from tests.offline import offline_datasets  # noqa: F401

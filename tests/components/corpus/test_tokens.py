@@ -6,7 +6,7 @@ import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from retentia.components.corpus import spool
+from retentia.components.corpus import writing
 from retentia.components.corpus.biographies import default_corpus
 from retentia.components.corpus.settings import Pretrained, Settings
 from retentia.components.corpus.tokens import Corpus
@@ -37,7 +37,7 @@ def save_tokenizer(folder, backend, **special):
 @pytest.mark.parametrize("kind", ["bytes", "bpe"])
 def test_the_shards_spell_the_documents(tmp_path, monkeypatch, kind, seed):
     draw = random.Random(seed)
-    monkeypatch.setattr(spool, "BLOCK_BYTES", draw.randint(5, 200))
+    monkeypatch.setattr(writing, "BLOCK_BYTES", draw.randint(5, 200))
     texts = [
         "x" + "".join(draw.choices(PIECES, k=draw.randint(5, 200)))
         for _ in range(draw.randint(1, 5))
@@ -64,7 +64,7 @@ def test_byte_tokens_are_the_bytes_and_the_last_share_is_held_out(tmp_path):
 
 
 def test_blocks_and_threads_change_no_token(tmp_path, monkeypatch):
-    monkeypatch.setattr(spool, "BLOCK_BYTES", 100)
+    monkeypatch.setattr(writing, "BLOCK_BYTES", 100)
     (file := tmp_path / "a.txt").write_text(PROSE)
     for threads in (1, 3):
         settings = Settings([file], tokenizer="bpe", vocabulary=400)

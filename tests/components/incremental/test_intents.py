@@ -5,8 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from retentia.components.incremental.curriculum import Sizes, arrange
-from retentia.components.incremental.intents import Labelled, read_intents
+from retentia.components.incremental.intents import Labelled, Sizes, arrange, read_intents
 from retentia.orchestration import shipped_file
 
 SHARED = Path(__file__).parents[4] / "shared" / "data"

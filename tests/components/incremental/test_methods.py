@@ -10,8 +10,7 @@ from scipy.spatial.distance import mahalanobis
 from retentia.components.backbone.model import build_model
 from retentia.components.corpus.vocabularies import byte_tokenizer
 from retentia.components.incremental.intents import Labelled
-from retentia.components.incremental.interface import Classifier
-from retentia.components.incremental.protocol import Answer, scores
+from retentia.components.incremental.interface import Answer, Classifier, scores
 from retentia.components.incremental.table import METHODS
 from retentia.components.models.delta import merged
 from retentia.components.models.generation import Reply

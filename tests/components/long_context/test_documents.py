@@ -7,8 +7,12 @@ import pyarrow.parquet as pq
 import pytest
 
 from retentia.components.data.messages import DataError
-from retentia.components.long_context.qasper import read_qasper, token_f1
-from retentia.components.long_context.recall import read_cloze, read_extraction
+from retentia.components.long_context.documents import (
+    read_cloze,
+    read_extraction,
+    read_qasper,
+    token_f1,
+)
 
 BLANK = {"unanswerable": False, "extractive_spans": [], "yes_no": None, "free_form_answer": ""}
 

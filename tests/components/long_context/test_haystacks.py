@@ -11,8 +11,12 @@ from retentia.components.long_context.haystack import build_haystacks
 from retentia.components.long_context.needles import KINDS, needle_puzzles
 from retentia.components.long_context.prose import read_prose
 from retentia.components.long_context.question import Framing
-from retentia.components.long_context.reasoning import file_puzzles, invented_puzzles
-from retentia.components.long_context.stories import Story, read_stories
+from retentia.components.long_context.reasoning import (
+    Story,
+    file_puzzles,
+    invented_puzzles,
+    read_stories,
+)
 from tests.tiny import tiny_tokenizer
 
 PROSE = read_prose(None, 0, print)[:5000]

@@ -10,11 +10,11 @@ from safetensors.torch import load_file, save_file
 
 from retentia.components.corpus.tokens import Corpus
 from retentia.components.naming import Chosen
+from retentia.components.training.distributed import whole_tensors
 from retentia.components.training.language_model import LanguageModelling, prepare_sublayers
-from retentia.components.training.regimen import Regimen
-from retentia.components.training.sharding import whole_tensors
+from retentia.components.training.settings import TrainingSettings
 from tests.backbones import backbone
-from tests.components.pretraining.fits import TEXT
+from tests.components.training.fits import TEXT
 from tests.components.training.recorder import Recorder
 from tests.corpora import write_corpus
 
@@ -24,12 +24,14 @@ def corpus(tmp_path_factory):
     return Corpus(write_corpus(tmp_path_factory.mktemp("corpus"), TEXT))
 
 
-def fit(corpus, name, options=(), sharded=False, checkpointing=False, **regimen):
+def fit(corpus, name, options=(), sharded=False, checkpointing=False, **settings):
     parts = {"channel": ("moe", {"experts": 4}), "layers": 1}
     model, ctx = backbone(vocabulary=corpus.vocabulary, **parts).float(), Recorder()
     prepare_sublayers(model, checkpointing=checkpointing, compiled=False)
-    regimen = Regimen(optimizer=Chosen(name, dict(options)), validate_every=99, **regimen)
-    LanguageModelling(model, corpus, regimen, length=12, validation_tokens=48).fit(
+    settings = TrainingSettings(
+        optimizer=Chosen(name, dict(options)), validate_every=99, **settings
+    )
+    LanguageModelling(model, corpus, settings, length=12, validation_tokens=48).fit(
         ctx, sharded=sharded
     )
     return whole_tensors(model.state_dict()), ctx.values("val_loss")

@@ -7,10 +7,10 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from retentia.components.backbone.conversion import convert
-from retentia.components.streaming.context import Context
 from retentia.components.streaming.learner import Learner
 from retentia.components.streaming.level_settings import ConversionSettings
 from retentia.components.streaming.reader import plain_forward
+from retentia.components.streaming.stream import MixerCache
 from tests.backbones import assert_same, backbone, tokens
 from tests.tiny import tiny_model
 
@@ -19,7 +19,7 @@ TOKENS = tokens(2, 14)
 
 def by_descent(model, row, periods, etas, nested=False):
     """Each level is a set of the copy's own weights, stepped in place."""
-    model, context, logits = copy.deepcopy(model), Context(), []
+    model, context, logits = copy.deepcopy(model), MixerCache(), []
     levels = [
         [x for layer in model.model.layers for x in layer.mlp.levels[level].parameters()]
         for level in range(len(periods))

@@ -7,8 +7,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from retentia.components.backbone.conversion import convert
-from retentia.components.backbone.diagnostics.paths import measure_paths
-from retentia.components.backbone.idleness import idle_parts
+from retentia.components.backbone.diagnostics import measure_paths
+from retentia.components.backbone.model import idle_parts
 from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Request, generate

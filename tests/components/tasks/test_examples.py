@@ -8,10 +8,9 @@ import pytest
 import torch
 
 from retentia.components.naming import Chosen
-from retentia.components.tasks.drawing import Counts, draw_sets
-from retentia.components.tasks.scoring import score
-from retentia.components.tasks.sets import save_sets
+from retentia.components.tasks.sets import draw_sets, save_sets
 from retentia.components.tasks.table import TASKS, build_task
+from retentia.components.tasks.training import score
 
 PATTERNS = {"parity": "0*(10*10*)*", "aa": "(aa)*", "abab": "(abab)*"}
 
@@ -80,9 +79,9 @@ def test_memorisation_has_one_map_whose_values_are_never_read():
 @pytest.mark.parametrize("name", [x for x in TASKS.entries if not x.startswith("a")])
 def test_held_out_sets_are_seeded_and_share_no_input(name):
     task, notes = build_task(Chosen(name)), []
-    sets = draw_sets(task, Counts(60, 20, 20), 3, notes.append)
-    assert sets == draw_sets(task, Counts(60, 20, 20), 3, notes.append) and not notes
-    assert sets != draw_sets(task, Counts(60, 20, 20), 4, notes.append)
+    sets = draw_sets(task, 60, 20, 20, 3, notes.append)
+    assert sets == draw_sets(task, 60, 20, 20, 3, notes.append) and not notes
+    assert sets != draw_sets(task, 60, 20, 20, 4, notes.append)
     inputs = [{tuple(x.inputs) for x in drawn} for drawn in sets.values()]
     assert len(set.union(*inputs)) == sum(map(len, inputs))
     assert all(len(x) == 20 for x in inputs[1:])
@@ -92,7 +91,7 @@ def test_held_out_sets_are_seeded_and_share_no_input(name):
 
 def test_a_small_language_is_tested_on_each_member_once_and_says_so():
     notes = []
-    sets = draw_sets(build_task(Chosen("aa")), Counts(1000), 0, notes.append)
+    sets = draw_sets(build_task(Chosen("aa")), 1000, None, 500, 0, notes.append)
     assert sorted(len(x.inputs) for x in sets["bin1"]) == list(range(52, 101, 2))
     assert "bin0 holds 25, of which 25 are also trained on" in notes[0]
 
@@ -111,7 +110,7 @@ class ParityOracle:
 
 def test_an_oracle_scores_one_and_a_single_wrong_position_fails_the_string(tmp_path):
     task = build_task(Chosen("parity"))
-    rows = save_sets(task, draw_sets(task, Counts(5, 30, 5), 0, print), tmp_path).rows("bin0")
+    rows = save_sets(task, draw_sets(task, 5, 30, 5, 0, print), tmp_path).rows("bin0")
     assert score(ParityOracle([]), rows, whole=True, batch=7).accuracy == 1
     assert score(ParityOracle([1]), rows, whole=True, batch=7).accuracy == 0
     by_label = score(ParityOracle([1]), rows, whole=False, batch=7).accuracy

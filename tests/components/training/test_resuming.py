@@ -8,7 +8,7 @@ from lightning.pytorch import LightningModule
 from torch.utils.data import DataLoader, IterableDataset
 
 from retentia.components.training.checkpoint_file import SafetensorsCheckpoints
-from retentia.components.training.team import share_batch
+from retentia.components.training.distributed import share_batch
 from retentia.components.training.trainer import stage_trainer
 from tests.components.training.checkpoints import Crash, attempt
 

@@ -1,6 +1,6 @@
 import pytest
 
-from retentia.components.corpus.dataset import TextDataset
+from retentia.components.corpus.documents import TextDataset
 from retentia.components.corpus.tokens import Corpus
 from retentia.orchestration import ModelSource
 from retentia.pipelines.data.corpus import corpus

@@ -4,17 +4,16 @@ import pytest
 import sacrebleu
 import torch
 
-from retentia.components.incremental.translation.languages import (
+from retentia.components.incremental.languages import (
     Parallel,
+    invent_languages,
     load_languages,
     read_languages,
 )
-from retentia.components.incremental.translation.settings import TranslationLevels
-from retentia.components.incremental.translation.toys import invent_languages
 from retentia.components.models.folder import load_model, load_tokenizer
 from retentia.components.streaming.learner import Learner
 from retentia.pipelines.data.languages import languages
-from retentia.pipelines.eval.translation import translation
+from retentia.pipelines.eval.translation import TranslationLevels, translation
 from tests.pipelines.lessons import Recorder
 from tests.tiny import write_tiny_model
 

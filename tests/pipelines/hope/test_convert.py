@@ -15,7 +15,7 @@ from retentia.pipelines.hope.convert import convert
 from retentia.pipelines.model.export import export
 from retentia.pipelines.model.rewind import rewind
 from retentia.pipelines.train.language_model import language_model
-from tests.components.pretraining.fits import TEXT
+from tests.components.training.fits import TEXT
 from tests.corpora import write_corpus
 from tests.pipelines.lessons import Recorder
 from tests.tiny import write_tiny_model

@@ -2,8 +2,8 @@ import pytest
 import torch
 from transformers import ViTForImageClassification
 
-from retentia.components.tasks.vision.images import read_digits
-from retentia.components.tasks.vision.settings import ViTSettings
+from retentia.components.tasks.vision import read_digits
+from retentia.components.tasks.vision_settings import ViTSettings
 from retentia.pipelines.optimizer import OptimizerChoice
 from retentia.pipelines.train.image_classifier import image_classifier
 from tests.components.training.recorder import Recorder

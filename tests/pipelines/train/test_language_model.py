@@ -25,7 +25,7 @@ from retentia.pipelines.edit.statistics import statistics
 from retentia.pipelines.method import Method
 from retentia.pipelines.model.export import export
 from retentia.pipelines.train.language_model import language_model
-from tests.components.pretraining.fits import TEXT
+from tests.components.training.fits import TEXT
 from tests.corpora import write_corpus
 from tests.pipelines.cortex.test_consolidate import GENERIC, fact, reply
 from tests.pipelines.lessons import Recorder

@@ -1,0 +1,40 @@
+"""The continuum memory system (CMS, arXiv 2512.24695, section 7): one MLP for each period.
+
+This holds the levels' initial weights. `components.streaming` updates them in context.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from retentia.components.backbone.blocks import Norm, SwiGLU
+from retentia.components.backbone.channels.cms_settings import ContinuumSettings
+from retentia.components.backbone.interface import ChannelMixer, RetentiaConfig
+
+
+class Continuum(ChannelMixer):
+    normalises = True
+
+    def __init__(self, config: RetentiaConfig, layer: int, settings: ContinuumSettings) -> None:
+        super().__init__()
+        self.settings, count = settings, len(settings.periods)
+        self.edited = f"levels.{count - 1}"  # editors write to the slowest, and may widen it
+        vars(config).setdefault("level_size", config.intermediate_size)
+        widths = [*[config.level_size] * (count - 1), config.intermediate_size]
+        self.levels = nn.ModuleList(SwiGLU(config, width=width) for width in widths)
+        apart = settings.variant == "independent"
+        self.shares = nn.Parameter(torch.ones(count)) if apart else None
+        norms = (
+            Norm(config.hidden_size, config.rms_norm_eps) for _ in range(1 if apart else count)
+        )
+        self.norms = nn.ModuleList(norms)
+
+    def forward(self, x: Tensor) -> Tensor:
+        total = torch.zeros_like(x)
+        if self.shares is None:
+            for norm, level in zip(self.norms, self.levels, strict=True):
+                total = total + level(norm(x + total))  # h ← h + MLP(RMSNorm(h))
+            return total
+        normalised = self.norms[0](x)
+        for share, level in zip(self.shares, self.levels, strict=True):
+            total = total + share * level(normalised)
+        return total

@@ -1,1 +1,0 @@
-"""Measurements of residual schemes, from arXiv 2611.05984."""

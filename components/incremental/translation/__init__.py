@@ -1,1 +1,0 @@
-"""New languages learned in context, apart and in sequence."""

@@ -1,1 +1,0 @@
-"""Image classification, on which optimizers are compared."""
