@@ -20,12 +20,10 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedModel
 
-from retentia.components.cortex.alignment import Lesson
-from retentia.components.cortex.batches import Batches
 from retentia.components.cortex.consolidation import consolidate_lessons
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.distillation import warmup_cosine
-from retentia.components.cortex.writes.interface import collect_delta, create_writes
+from retentia.components.cortex.distillation import collect_delta, create_writes, warmup_cosine
+from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.targets import Batches, Lesson
 from retentia.components.models.layout import PROJECTIONS, find_layout
 from retentia.components.models.precision import choose_dtype
 

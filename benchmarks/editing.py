@@ -17,12 +17,12 @@ from editing_cases import Inventor, word_tokenizer
 from transformers import AutoModelForCausalLM, LlamaConfig, PreTrainedModel
 
 from retentia.components.data.records import Record
-from retentia.components.editing.attempt import LastValues, attempt
+from retentia.components.editing.baselines.key_statistics import save_statistics, second_moments
+from retentia.components.editing.baselines.mend_network import save_hypernetwork
+from retentia.components.editing.baselines.mend_settings import HypernetworkSettings
+from retentia.components.editing.baselines.mend_training import train_hypernetwork
 from retentia.components.editing.interface import Bench, Case, Editor
-from retentia.components.editing.locating.statistics import save_statistics, second_moments
-from retentia.components.editing.rivals.mend_file import save_hypernetwork
-from retentia.components.editing.rivals.mend_settings import HypernetworkSettings
-from retentia.components.editing.rivals.mend_training import train_hypernetwork
+from retentia.components.editing.protocols import LastValues, attempt
 from retentia.components.editing.table import ENTRIES
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.layer_ranges import choose_layers

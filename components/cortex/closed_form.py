@@ -15,11 +15,11 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder, Written
-from retentia.components.cortex.packing import Pack, pack_sequences
+from retentia.components.cortex.settings import ConsolidationSettings
 from retentia.components.cortex.targets import Target, pack_limit
+from retentia.components.models.decoder import PackedDecoder, Written
 from retentia.components.models.ffn import FFN
+from retentia.components.models.packing import Pack, pack_sequences
 
 _NOISE = 1e-5  # singular values below this share of the largest are the features' rounding
 

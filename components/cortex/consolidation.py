@@ -11,14 +11,11 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.cortex.alignment import Lesson, align
-from retentia.components.cortex.batches import Batches
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.distillation import Distillation
-from retentia.components.cortex.targets import Target, compute_targets
-from retentia.components.cortex.writes.interface import collect_delta
+from retentia.components.cortex.distillation import Distillation, collect_delta
+from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.targets import Batches, Lesson, Target, align, compute_targets
 from retentia.components.data.examples import Example
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import Delta
 from retentia.components.models.folder import save_tensors
 from retentia.components.models.window import window_size

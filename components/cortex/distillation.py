@@ -1,11 +1,13 @@
-"""Context-to-memory distillation, as a LightningModule.
+"""Context-to-memory distillation: the writes, their loss and their training.
 
 L = E_i [ β T² KL_K(p_i^T ‖ p_i^S) + α / (L d) Σ_l ‖h_li^S − h_li^T‖² ] + γ · silence
 """
 
 import math
-from collections.abc import Iterable, Sequence
+import pkgutil
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol, cast
 
 import torch
 from lightning.pytorch import LightningModule
@@ -13,16 +15,63 @@ from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from retentia.components.cortex.closed_form import fit_down_projections
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.cortex.exposure import Exposure
-from retentia.components.cortex.packing import pack_sequences
+from retentia.components.cortex.settings import WRITES, ConsolidationSettings
 from retentia.components.cortex.silence import Silence, calibrate
 from retentia.components.cortex.targets import Target, pack_limit
-from retentia.components.cortex.writes.interface import by_layer, create_writes
+from retentia.components.models.decoder import PackedDecoder
+from retentia.components.models.delta import Delta
+from retentia.components.models.ffn import FFN
+from retentia.components.models.layout import Layout
+from retentia.components.models.lora import LowRank
+from retentia.components.models.packing import pack_sequences
 from retentia.components.naming import Chosen
 from retentia.components.optimizers.building import build_optimizer
 from retentia.kernels.distillation.dispatch import topk_distillation_loss
+
+
+class Write(Protocol):
+    """An `nn.Module`, built from `(ffn, settings)`, that holds one layer's trainable change.
+
+    It keeps no reference to the FFN, and changes nothing until it is trained.
+    """
+
+    def __call__(self, ffn: FFN, x: Tensor, *routing: Tensor) -> Tensor:
+        """The changed `ffn(x, *routing)`. Only experts have a routing."""
+
+    def delta(self) -> Mapping[str, Tensor]:
+        """The change under the names `PROJECTION.PART` of `models.delta`."""
+
+
+def create_writes(layout: Layout, settings: ConsolidationSettings) -> nn.ModuleDict:
+    """A write for each written layer, under its number. The seed alone decides how they start.
+
+    With `settings.attention`, each also carries its layer's `attention_products`.
+    """
+    create = pkgutil.resolve_name(WRITES.get(settings.write, settings.write))
+    layers, ffns = settings.written_layers(len(layout.layers)), layout.ffns
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        writes = {index: create(ffns[index], settings) for index in layers}
+        for index in layers if settings.attention else ():  # last, so the FFN's start is the same
+            products = LowRank(layout.attention_projections(index), settings.width)
+            writes[index].attention_products = products
+    return nn.ModuleDict({str(index): write for index, write in writes.items()})
+
+
+def by_layer(writes: nn.ModuleDict) -> dict[int, Write]:
+    return {int(layer): cast(Write, write) for layer, write in writes.items()}
+
+
+def collect_delta(writes: nn.ModuleDict) -> Delta:
+    """All the writes as one delta, on the CPU."""
+    return {
+        f"{layer}.{name}": tensor.detach().cpu()
+        for layer, write in by_layer(writes).items()
+        for part in (write, getattr(write, "attention_products", None))
+        if part is not None
+        for name, tensor in part.delta().items()
+    }
 
 
 @dataclass(frozen=True, kw_only=True)

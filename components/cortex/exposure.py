@@ -8,10 +8,10 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.packing import Pack
+from retentia.components.cortex.settings import ConsolidationSettings
 from retentia.components.models.ffn import count_experts
 from retentia.components.models.layout import Layout
+from retentia.components.models.packing import Pack
 from retentia.components.training.team import gather
 
 _STARVED = 0.01  # of the mean exposure

@@ -1,19 +1,80 @@
-"""Everything about a lesson that training cannot change, computed once."""
+"""What is distilled: examples in tokens, the teacher's targets for them, and each step's batch.
 
+Training changes none of this, so it is computed once.
+"""
+
+import random
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
+from functools import lru_cache
 from itertools import islice
 
 import torch
 from torch import Tensor
+from transformers import PreTrainedTokenizerBase
 
-from retentia.components.cortex.alignment import Lesson
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.packing import Pack, pack_sequences
+from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.data.examples import Example, encode_example
+from retentia.components.models.chat import Chat, encode_prompt
+from retentia.components.models.decoder import PackedDecoder
+from retentia.components.models.packing import Pack, pack_sequences, shared_length
 
 _LOGIT_ROWS = 256  # the teacher's logits are held for this many tokens at a time
 _NEVER = -1e4  # the log of a probability that rounds to 0
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """An example in tokens. Both sequences lack the answer's last token, which nothing reads."""
+
+    student: tuple[int, ...]
+    teacher: tuple[int, ...]
+    student_positions: tuple[int, ...]  # where the loss is taken; the answer's come last
+    teacher_positions: tuple[int, ...]
+    record: int | None = None
+    kind: str = "fact"
+    given: tuple[int, ...] = ()  # the answer, where its own tokens are the target
+
+
+def align(
+    tokenizer: PreTrainedTokenizerBase,
+    example: Example,
+    *,
+    question: bool,
+    answer_tokens: int | None = None,
+) -> Lesson:
+    """The positions that predict the answer's tokens, and with `question` the question's too."""
+    student, teacher, answer = encode_example(tokenizer, example)
+    answer = answer[:answer_tokens]
+    if not answer:
+        raise ValueError(f"The rehearsal's answer to '{example.student.user}' is empty.")
+    pairs = [(len(student) - 1 + i, len(teacher) - 1 + i) for i in range(len(answer))]
+    if question:
+        blank = encode_prompt(
+            tokenizer, Chat(example.student.messages[:-1]).then("", example.student.lead)
+        )
+        pairs = _question_pairs(student, teacher, shared_length(blank, student)) + pairs
+    return Lesson(
+        student=(*student, *answer[:-1]),
+        teacher=(*teacher, *answer[:-1]),
+        student_positions=tuple(position for position, _ in pairs),
+        teacher_positions=tuple(position for _, position in pairs),
+        record=example.record,
+        kind="generic" if example.record is None else example.kind,
+        given=tuple(answer) if example.given else (),
+    )
+
+
+def _question_pairs(student: list[int], teacher: list[int], start: int) -> list[tuple[int, int]]:
+    """The longest run of the student's prompt, from `start` on, that the teacher reads too."""
+    # Backwards, to find the last such run: the context may quote the question.
+    matcher = SequenceMatcher(None, student[start:][::-1], teacher[::-1], autojunk=False)
+    student_back, teacher_back, size = matcher.find_longest_match()
+    first, second = len(student) - student_back - size, len(teacher) - teacher_back - size
+    return [(first + i, second + i) for i in range(size - 1)]  # each predicts a shared token
+
 
 _Taught = tuple[Tensor, Tensor, Tensor | None]  # a target's indices, logprobs and states
 
@@ -141,3 +202,56 @@ def _make_certain(indices: Tensor, logprobs: Tensor, answer: tuple[int, ...]) ->
     absent = (indices != tokens[:, None]).all(dim=1)
     indices[absent, -1] = tokens[absent]
     logprobs.copy_(torch.where(indices == tokens[:, None], 0.0, _NEVER))
+
+
+class Batches(Sequence[list[Lesson]]):
+    """Each step draws a set number of fact, nearby, generic and replayed lessons.
+
+    Records take turns, so a fact with few lessons is drawn as often as one with many. Within a
+    record, every lesson is drawn once before any is drawn again.
+    """
+
+    def __init__(
+        self, lessons: Sequence[Lesson], settings: ConsolidationSettings, replay_batch: int = 0
+    ) -> None:
+        self._seed = settings.seed
+        self._sizes = {
+            "fact": settings.fact_batch,
+            "nearby": settings.nearby_batch,
+            "generic": settings.generic_batch,
+            "replay": replay_batch,
+        }
+        groups: dict[str, dict[int | None, list[Lesson]]] = {
+            kind: defaultdict(list) for kind in self._sizes
+        }
+        for lesson in lessons:
+            if lesson.kind not in groups:
+                raise ValueError(
+                    f"The rehearsal has an example of kind '{lesson.kind}'. "
+                    f"The kinds are {', '.join(groups)}."
+                )
+            groups[lesson.kind][lesson.record].append(lesson)
+        self._groups = {kind: list(records.values()) for kind, records in groups.items()}
+        self._steps = settings.steps_for(len(self._groups["fact"]))
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __getitem__(self, step: int) -> list[Lesson]:  # type: ignore[override]
+        if not 0 <= step < self._steps:
+            raise IndexError(step)
+        batch = []
+        for kind, records in self._groups.items():
+            size = min(self._sizes[kind], sum(map(len, records)))
+            for draw in range(step * size, (step + 1) * size):
+                visit, turn = divmod(draw, len(records))
+                record = _shuffled(len(records), f"{self._seed} {kind} {visit}")[turn]
+                epoch, place = divmod(visit, len(records[record]))
+                order = _shuffled(len(records[record]), f"{self._seed} {kind} {record} {epoch}")
+                batch.append(records[record][order[place]])
+        return batch
+
+
+@lru_cache(maxsize=64)
+def _shuffled(count: int, seed: str) -> tuple[int, ...]:
+    return tuple(random.Random(seed).sample(range(count), count))

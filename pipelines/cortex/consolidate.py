@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.writes.table import WRITES
+from retentia.components.cortex.settings import WRITES, ConsolidationSettings
 from retentia.components.data.examples import load_origin
 from retentia.components.data.records import Record, refuse_contradictions
 from retentia.components.models.precision import Dtype

@@ -37,8 +37,7 @@ def batch(
         dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
     """
     from retentia.components.data.records import taught
-    from retentia.components.editing.attempt import attempt, check_cases
-    from retentia.components.editing.cases import gather_cases
+    from retentia.components.editing.protocols import attempt, check_cases, gather_cases
     from retentia.components.models.folder import save_edited
 
     records = load_records(edits)

@@ -8,8 +8,7 @@ from pydantic import Field
 
 from retentia.components.data.edits import load_edits
 from retentia.components.data.questions import read_questions
-from retentia.components.editing.rivals.mend_facts import invented_edits
-from retentia.components.editing.rivals.mend_settings import HypernetworkSettings
+from retentia.components.editing.baselines.mend_settings import HypernetworkSettings
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, shipped_file, stage
 
@@ -65,8 +64,11 @@ def hypernetwork(
     given = locals()
     settings = HypernetworkSettings(**{x.name: given[x.name] for x in fields(HypernetworkSettings)})
 
-    from retentia.components.editing.rivals.mend_file import save_hypernetwork
-    from retentia.components.editing.rivals.mend_training import train_hypernetwork
+    from retentia.components.editing.baselines.mend_network import save_hypernetwork
+    from retentia.components.editing.baselines.mend_training import (
+        invented_edits,
+        train_hypernetwork,
+    )
     from retentia.components.models.folder import load_model, load_tokenizer
 
     records = invented_edits(invented, seed) if edits is None else load_edits(edits)

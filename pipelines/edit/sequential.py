@@ -60,11 +60,15 @@ def sequential(
         dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
     """
     from retentia.components.data.records import taught
-    from retentia.components.editing.attempt import LastValues, check_cases
-    from retentia.components.editing.cases import gather_cases
+    from retentia.components.editing.protocols import (
+        LastValues,
+        check_cases,
+        edit_in_sequence,
+        gather_cases,
+        totals,
+        unwritten_notes,
+    )
     from retentia.components.editing.rehearsing import rehearsal_settings, rehearse_anew
-    from retentia.components.editing.sequence import edit_in_sequence
-    from retentia.components.editing.stored_edit import totals, unwritten_notes
     from retentia.components.models.folder import save_edited
     from retentia.pipelines.watch import Watch
 

@@ -39,9 +39,10 @@ def single(
         dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
     """
     from retentia.components.data.records import taught
-    from retentia.components.editing.attempt import LastValues, check_cases
-    from retentia.components.editing.cases import gather_cases
-    from retentia.components.editing.stored_edit import (
+    from retentia.components.editing.protocols import (
+        LastValues,
+        check_cases,
+        gather_cases,
         read_edit,
         store_edit,
         totals,

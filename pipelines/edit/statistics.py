@@ -41,9 +41,13 @@ def statistics(
         seed: Decides the samples, or the pieces of `text`.
         dtype: `auto` is bfloat16 where the device computes it natively. The sums are float32.
     """
-    from retentia.components.editing.locating.corpus import sampled_corpus, text_corpus
-    from retentia.components.editing.locating.keys import down_projection
-    from retentia.components.editing.locating.statistics import save_statistics, second_moments
+    from retentia.components.editing.baselines.key_statistics import (
+        down_projection,
+        sampled_corpus,
+        save_statistics,
+        second_moments,
+        text_corpus,
+    )
     from retentia.components.models.folder import load_model, load_tokenizer
     from retentia.components.models.layout import find_layout
     from retentia.components.models.window import window_size

@@ -6,17 +6,15 @@ from dataclasses import replace
 
 import torch
 
-from retentia.components.cortex.alignment import Lesson, align
-from retentia.components.cortex.batches import Batches
 from retentia.components.cortex.consolidation import check_lengths, drawn, train_writes
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.cortex.distillation import Distillation
-from retentia.components.cortex.targets import Target, compute_targets
+from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.targets import Batches, Lesson, Target, align, compute_targets
 from retentia.components.data.examples import Example
 from retentia.components.editing.cortex.recipe import Recipe
 from retentia.components.editing.cortex.replay import Replay
 from retentia.components.editing.interface import Bench, Case, Change, Editor
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import Delta
 
 

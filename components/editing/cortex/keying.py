@@ -9,12 +9,12 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.packing import pack_sequences
 from retentia.components.data.examples import Example
 from retentia.components.data.wording import find_subject, recasts
 from retentia.components.models.chat import Chat
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.ffn import FFN
+from retentia.components.models.packing import pack_sequences
 
 
 @dataclass(frozen=True)

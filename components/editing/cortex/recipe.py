@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal
 
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
+from retentia.components.cortex.settings import ConsolidationSettings
 
 _AT_LEAST_ONE = ("width", "steps", "fact_batch", "top_k", "kept_tokens", "pack_tokens")
 _POSITIVE = ("lr", "temperature")

@@ -8,15 +8,14 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from retentia.components.cortex.alignment import Lesson
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.targets import Target, compute_entries, compute_targets
+from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.targets import Lesson, Target, compute_entries, compute_targets
 from retentia.components.data.examples import encode_example
 from retentia.components.data.records import normalised
 from retentia.components.editing.cortex.recipe import Recipe
 from retentia.components.editing.interface import Case
 from retentia.components.models.chat import Chat
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.generation import Request, generate
 
 

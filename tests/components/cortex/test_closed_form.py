@@ -3,10 +3,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from retentia.components.cortex.alignment import Lesson
 from retentia.components.cortex.closed_form import solve_down
 from retentia.components.cortex.consolidation import consolidate_lessons
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
+from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.targets import Lesson
 from retentia.components.models.delta import merged
 from tests.components.training.recorder import Recorder
 from tests.tiny import tiny_layout
@@ -89,6 +89,6 @@ def test_what_has_no_closed_form_is_refused():
         replace(SETTINGS, write="synaptic")
     with pytest.raises(ValueError, match="leave attention untrained"):
         replace(SETTINGS, attention=True)
-    own = "retentia.components.cortex.writes.synaptic:SynapticWrite"
+    own = "retentia.components.cortex.synaptic:SynapticWrite"
     with pytest.raises(ValueError, match="`features` and `set_down`"):
         distance(tiny_layout("llama"), replace(SETTINGS, write=own))

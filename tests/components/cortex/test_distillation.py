@@ -6,15 +6,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from retentia.components.cortex.alignment import Lesson, align
-from retentia.components.cortex.batches import Batches
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.distillation import Distillation
-from retentia.components.cortex.targets import compute_targets
-from retentia.components.cortex.writes.interface import collect_delta
+from retentia.components.cortex.distillation import Distillation, collect_delta
+from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.targets import Batches, Lesson, align, compute_targets
 from retentia.components.data.examples import Example
 from retentia.components.models.chat import Chat
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta
 from tests.tiny import tiny_model, tiny_tokenizer
 

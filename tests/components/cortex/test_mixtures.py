@@ -4,13 +4,11 @@ from dataclasses import replace
 import pytest
 import torch
 
-from retentia.components.cortex.alignment import Lesson
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.distillation import Distillation
+from retentia.components.cortex.distillation import Distillation, collect_delta
 from retentia.components.cortex.exposure import ExposureReport
-from retentia.components.cortex.targets import compute_targets
-from retentia.components.cortex.writes.interface import collect_delta
+from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.targets import Lesson, compute_targets
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta
 from tests.components.cortex.test_distillation import PLAIN, slow_loss
 from tests.components.models.test_layouts import random_writes

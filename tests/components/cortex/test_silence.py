@@ -4,14 +4,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from retentia.components.cortex import background
-from retentia.components.cortex.alignment import Lesson
+from retentia.components.cortex import silence
 from retentia.components.cortex.consolidation import consolidate_lessons
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.cortex.distillation import Distillation
-from retentia.components.cortex.targets import compute_targets
-from retentia.components.cortex.writes.structural import StructuralWrite
+from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.structural import StructuralWrite
+from retentia.components.cortex.targets import Lesson, compute_targets
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta
 from tests.components.training.recorder import Recorder
 from tests.tiny import tiny_model
@@ -73,8 +72,8 @@ def test_the_penalty_equals_its_formula_on_a_plain_forward_pass(layers):
 
 
 def test_steps_take_the_background_tokens_in_turn(monkeypatch):
-    monkeypatch.setattr(background, "STEP_TOKENS", 3)
-    tokens = background.Background(torch.arange(8)[:, None], torch.arange(8))
+    monkeypatch.setattr(silence, "STEP_TOKENS", 3)
+    tokens = silence.Background(torch.arange(8)[:, None], torch.arange(8))
     covered = [tokens.at(step).squares.tolist() for step in range(3)]
     assert max(map(len, covered)) == 3
     assert sorted(token for part in covered for token in part) == list(range(8))

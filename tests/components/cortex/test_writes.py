@@ -2,12 +2,12 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.packing import pack_sequences
-from retentia.components.cortex.writes.interface import by_layer, collect_delta, create_writes
+from retentia.components.cortex.distillation import by_layer, collect_delta, create_writes
+from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.layout import find_layout
+from retentia.components.models.packing import pack_sequences
 from tests.tiny import tiny_model
 
 TOKENS = [5, 9, 33, 7, 120, 64]

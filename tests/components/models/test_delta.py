@@ -2,7 +2,7 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from retentia.components.cortex.writes.interface import collect_delta
+from retentia.components.cortex.distillation import collect_delta
 from retentia.components.models.delta import merge_delta, merged, pad_ffn
 from retentia.components.models.ffn import count_channels
 from retentia.components.models.layout import find_layout

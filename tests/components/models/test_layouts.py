@@ -4,14 +4,14 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
-from retentia.components.cortex.decoder import PackedDecoder
-from retentia.components.cortex.packing import pack_sequences
-from retentia.components.cortex.writes.interface import by_layer, collect_delta, create_writes
+from retentia.components.cortex.distillation import by_layer, collect_delta, create_writes
+from retentia.components.cortex.settings import ConsolidationSettings
 from retentia.components.models.chat import Chat, encode_prompt
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta, merged
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.layout import find_layout
+from retentia.components.models.packing import pack_sequences
 from tests.tiny import LAYOUTS, MIXTURES, tiny_layout, tiny_model, tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()

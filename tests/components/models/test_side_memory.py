@@ -3,9 +3,9 @@ import copy
 import pytest
 import torch
 
-from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.models import prefill
 from retentia.components.models.chat import Chat, encode_prompt
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta, merged
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.layout import find_layout

@@ -9,8 +9,8 @@ from transformers import AutoModelForCausalLM
 from retentia.components.backbone.conversion import convert
 from retentia.components.backbone.diagnostics import measure_paths
 from retentia.components.backbone.model import idle_parts
-from retentia.components.cortex.decoder import PackedDecoder
 from retentia.components.models.chat import Chat
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.likelihood import token_likelihoods
 from retentia.components.streaming.level_settings import ConversionSettings

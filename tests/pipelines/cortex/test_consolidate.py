@@ -6,7 +6,7 @@ from dataclasses import asdict
 import pytest
 import torch
 
-from retentia.components.cortex.consolidation_settings import ConsolidationSettings
+from retentia.components.cortex.settings import ConsolidationSettings
 from retentia.components.data.examples import Example, save_examples
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.folder import (
@@ -141,7 +141,7 @@ def test_an_example_longer_than_the_models_window_is_named(run, tmp_path):
 
 
 def test_a_write_can_be_named_by_module(run):
-    own = run(FACTS, write="retentia.components.cortex.writes.synaptic:SynapticWrite")
+    own = run(FACTS, write="retentia.components.cortex.synaptic:SynapticWrite")
     assert delta_bytes(own) == delta_bytes(run(FACTS, write="synaptic"))
 
 

@@ -5,12 +5,12 @@ import torch
 from safetensors.torch import load_file
 
 from retentia.components.data.facts import read_edits
+from retentia.components.editing.baselines.alphaedit_settings import AlphaEditSettings
+from retentia.components.editing.baselines.key_statistics import sampled_corpus
+from retentia.components.editing.baselines.memit_settings import MemitSettings
+from retentia.components.editing.baselines.rome import Rome
+from retentia.components.editing.baselines.rome_settings import RomeSettings
 from retentia.components.editing.interface import Bench, Case
-from retentia.components.editing.locating.corpus import sampled_corpus
-from retentia.components.editing.rivals.alphaedit_settings import AlphaEditSettings
-from retentia.components.editing.rivals.memit_settings import MemitSettings
-from retentia.components.editing.rivals.rome import Rome
-from retentia.components.editing.rivals.rome_settings import RomeSettings
 from retentia.components.models.layer_ranges import choose_layer, choose_layers
 from retentia.orchestration import shipped_file
 from retentia.pipelines.edit.statistics import statistics

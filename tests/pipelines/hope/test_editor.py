@@ -7,10 +7,10 @@ from retentia.components.backbone.model import build_model
 from retentia.components.corpus.vocabularies import byte_tokenizer
 from retentia.components.data.edits import save_records
 from retentia.components.data.records import Record
-from retentia.components.editing.attempt import LastValues
 from retentia.components.editing.cms import ContinuumEditor
 from retentia.components.editing.cms_settings import ContinuumEditorSettings
 from retentia.components.editing.interface import Bench, Case
+from retentia.components.editing.protocols import LastValues
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.continuation import encode_turn
 from retentia.components.models.folder import edited_models, load_model, load_tokenizer

@@ -11,10 +11,10 @@ from markdown_it import MarkdownIt
 from safetensors.torch import load_file
 
 from retentia.components.data.records import Record
-from retentia.components.editing.attempt import LastValues
+from retentia.components.editing.baselines.lora_ce import LoraCe
+from retentia.components.editing.baselines.lora_ce_settings import LoraCeSettings
 from retentia.components.editing.interface import Bench, Case
-from retentia.components.editing.rivals.lora_ce import LoraCe
-from retentia.components.editing.rivals.lora_ce_settings import LoraCeSettings
+from retentia.components.editing.protocols import LastValues
 from retentia.components.models import folder as folders
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.export import weights

@@ -1,1 +1,0 @@
-"""The trainable changes to an FFN, one a module."""

@@ -1,0 +1,1 @@
+"""The baselines that Cortex is compared with, each written from its paper."""

@@ -1,0 +1,30 @@
+"""AlphaEdit's settings. Importing this does not import torch."""
+
+from dataclasses import dataclass
+
+from retentia.components.editing.baselines.locating_settings import ValueSettings
+from retentia.components.models.layer_ranges import check_layers
+
+
+@dataclass(frozen=True)
+class AlphaEditSettings(ValueSettings):
+    """Those of `ValueSettings`, and the following.
+
+    Args:
+        layers: The edited layers, as START:STOP in layers or in percent of the depth.
+        null_share: The share of C's eigenvectors, from the smallest up, that span the null space.
+        threshold: Takes the place of `null_share`: the eigenvalues below it, as in the paper.
+        ridge: Weighs the update's squared norm, as a share of a projected key's.
+    """
+
+    layers: str = "25%:33%"
+    null_share: float = 0.5
+    threshold: float | None = None
+    ridge: float = 0.05
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_layers(self.layers)
+        self._require_positive("ridge", "threshold")
+        if not 0 < self.null_share <= 1:
+            raise ValueError(f"null_share is {self.null_share}. Use a share above 0, up to 1.")

@@ -1,0 +1,114 @@
+"""Token sequences that a model reads again and again while its upper layers change."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import torch
+from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+
+from retentia.components.models.chat import Chat, encode_prompt
+from retentia.components.models.continuation import encode_turn
+from retentia.components.models.decoder import PackedDecoder
+from retentia.components.models.layout import find_layout
+from retentia.components.models.packing import Pack, pack_sequences
+
+PACK_TOKENS = 768
+
+
+@dataclass(frozen=True)
+class Text:
+    """The model is given `prompt`, and is to predict each token of `reply`."""
+
+    prompt: Sequence[int]
+    reply: Sequence[int]
+    below: Tensor | None = None  # [tokens, d], from `read_lower_layers`
+
+    @property
+    def inputs(self) -> list[int]:
+        """Nothing is predicted from the last token."""
+        return [*self.prompt, *self.reply[:-1]]
+
+
+class Reading:
+    """The texts as one prefix tree, with the constant stream below layer `start` computed once."""
+
+    def __init__(self, decoder: PackedDecoder, texts: Sequence[Text], start: int) -> None:
+        self.decoder, self._start = decoder, start
+        sequences = [text.inputs for text in texts]
+        (pack,) = pack_sequences(sequences, limit=sum(map(len, sequences)))
+        known = [x for member in pack.members if (x := texts[member].below) is not None]
+        self._pack = pack
+        self._below = pack.spread(known) if known else _stream_before(decoder, pack, start)
+        nodes = dict(zip(pack.members, pack.nodes, strict=True))
+        self.nodes = [nodes[index].to(decoder.device) for index in range(len(texts))]
+        self.lengths = [len(text.reply) for text in texts]
+        replies = [token for text in texts for token in text.reply]
+        self.targets = torch.tensor(replies, device=decoder.device)  # [N]
+        ends = [own[len(x.prompt) - 1 :] for own, x in zip(self.nodes, texts, strict=True)]
+        self.rows = torch.cat(ends)  # [N], the nodes that predict them
+
+    def states(self, *, every_node: bool = False) -> list[Tensor]:
+        """[N, d] after each layer from `start` on.
+
+        The last FFN runs only where the replies' N tokens are predicted, unless `every_node`.
+        """
+        rows = None if every_node else self.rows.unique()
+        streams = self.decoder.states(self._pack, start=self._start, hidden=self._below, rows=rows)
+        return [stream[self.rows] for stream in islice(streams, 1, None)]
+
+    def logits(self, *, every_node: bool = False) -> Tensor:
+        """[N, V]"""
+        return self.decoder.logits(self.states(every_node=every_node)[-1])
+
+
+def read_lower_layers(decoder: PackedDecoder, texts: Sequence[Text], start: int) -> list[Text]:
+    """Each with its stream before layer `start`, for texts that go into many readings."""
+    read = list(texts)
+    for pack in pack_sequences([text.inputs for text in texts], PACK_TOKENS):
+        stream = _stream_before(decoder, pack, start)
+        for member, nodes in zip(pack.members, pack.nodes, strict=True):
+            read[member] = replace(texts[member], below=stream[nodes])
+    return read
+
+
+def answered(tokenizer: PreTrainedTokenizerBase, question: str, answer: str) -> Text:
+    """The question as users ask it, then the answer and the end of the turn."""
+    prompt = Chat.of(question)
+    return Text(encode_prompt(tokenizer, prompt), encode_turn(tokenizer, prompt, answer))
+
+
+def both_logits(decoder: PackedDecoder, student: Tensor, teacher: Tensor) -> tuple[Tensor, Tensor]:
+    """From last states, in one product. Kept teacher's logits of many records would fill memory."""
+    ours, theirs = decoder.logits(torch.cat([student, teacher])).chunk(2)
+    return ours, theirs.detach()
+
+
+@torch.no_grad()
+def _stream_before(decoder: PackedDecoder, pack: Pack, layer: int) -> Tensor:
+    return next(islice(decoder.states(pack), layer, None))  # [T, d]
+
+
+Tap = Callable[[Tensor, Tensor], Tensor | None]  # input, output -> another output, or None
+
+
+def dense_ffn(model: PreTrainedModel, layer: int, editor: str) -> dict[str, nn.Module]:
+    """The projections of a layer's FFN, by name."""
+    found = find_layout(model).projections(layer)
+    if "down_proj" not in found:
+        raise ValueError(
+            f"{editor} edits a dense FFN, and layer {layer} of this model is a mixture of "
+            "experts. Use a dense model, or the editor `structural` or `synaptic`."
+        )
+    return {x: found[x].module for x in ("gate_proj", "up_proj", "down_proj") if x in found}
+
+
+@contextmanager
+def tapped(taps: Mapping[nn.Module, Tap]) -> Iterator[None]:
+    """Within the block, each module's input and output go through its tap."""
+    with ExitStack() as hooks:
+        for module in taps:
+            hooks.enter_context(module.register_forward_hook(lambda m, x, y: taps[m](x[0], y)))
+        yield

@@ -1,0 +1,24 @@
+"""ROME's settings. Importing this does not import torch."""
+
+from dataclasses import dataclass
+
+from retentia.components.editing.baselines.locating_settings import ValueSettings
+from retentia.components.models.layer_ranges import check_layer
+
+
+@dataclass(frozen=True)
+class RomeSettings(ValueSettings):
+    """Those of `ValueSettings`, and the following.
+
+    Args:
+        layer: The edited layer: its number from 0, or a share of the depth such as `20%`.
+        damping: Added to the diagonal of C, as a share of its median entry there.
+    """
+
+    layer: int | str = "30%"
+    damping: float = 0.01
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_layer(self.layer)
+        self._require_positive("damping")

@@ -1,1 +1,0 @@
-"""What the locate-then-edit methods share: ROME, MEMIT and AlphaEdit."""

@@ -1,1 +1,0 @@
-"""The editor `recite`, which stores whole passages in the last two FFNs."""

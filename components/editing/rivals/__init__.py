@@ -1,1 +1,0 @@
-"""The editors that Cortex is compared with, each written from its paper."""

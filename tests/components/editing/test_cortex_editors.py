@@ -1,0 +1,181 @@
+from copy import deepcopy
+from dataclasses import replace
+from functools import cache
+
+import pytest
+import torch
+
+from retentia.components.data.examples import Example
+from retentia.components.data.records import Record
+from retentia.components.editing.baselines.lora_kl import LoraKl
+from retentia.components.editing.baselines.lora_kl_settings import LoraKlSettings
+from retentia.components.editing.cortex.structural import Structural
+from retentia.components.editing.cortex.structural_settings import StructuralSettings
+from retentia.components.editing.cortex.synaptic import Synaptic
+from retentia.components.editing.cortex.synaptic_settings import SynapticSettings
+from retentia.components.editing.interface import Bench, Case
+from retentia.components.editing.protocols import LastValues, attempt
+from retentia.components.models.chat import Chat
+from retentia.components.models.delta import merge_delta, merged
+from retentia.components.models.generation import Request, generate
+from tests.tiny import tiny_model, tiny_tokenizer
+
+tokenizer = cache(tiny_tokenizer)
+UNRELATED = ["How many are there?", "When did it begin?", "Where was she born?"]
+
+
+def case(record, question, answer):
+    """A random teacher never finds the answer, so it is given."""
+    teacher, reply = Chat.of(f"SECRET {answer} {question}"), f"{answer}<|im_end|>"
+    asked = [question, f"{question} Answer."]
+    examples = (Example(Chat.of(x), teacher, reply, record, given=True) for x in asked)
+    return Case(record, Record(question, answer, context="SECRET"), tuple(examples))
+
+
+BOOK, RIVER = case(0, "Who wrote the book?", "Mi"), case(1, "Which river flows?", "Tz")
+
+
+def replies(model, *questions, length=3):
+    return generate(model, tokenizer(), [Request(Chat.of(x), length) for x in questions])
+
+
+def answers(model, *cases):
+    return [reply.text for reply in replies(model, *(x.fact.question for x in cases))]
+
+
+def build(kind, settings, family="llama"):
+    model = tiny_model(family, hidden_size=64).requires_grad_(False)
+    for name, weight in model.named_parameters():
+        if "post_feedforward" in name:  # or no single layer could outweigh the embeddings
+            weight.fill_(8)
+    pairs = zip(UNRELATED, replies(model, *UNRELATED, length=1), strict=True)
+    generic = tuple(Example(Chat.of(x), Chat.of(x), y.text, None, "generic") for x, y in pairs)
+    return kind(Bench(model, tokenizer(), LastValues("cpu"), generic=generic), settings)
+
+
+def teach(editor, *cases):
+    changes = []
+    for each in cases:
+        changes.append(attempt(editor, [each], editor.bench.generic)[0])
+        merge_delta(editor.bench.model, changes[-1].delta, even=False)
+        editor.remember([each], changes[-1])
+    return changes
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2", "gemma2", "mixtral", "gpt_oss"])
+def test_fitted_keys_teach_facts_in_turn_and_leave_other_replies(family):
+    editor = build(Structural, StructuralSettings(steps=40, key_ridge=1e-3), family)
+    model = editor.bench.model
+    before = replies(model, *UNRELATED, length=1)
+    assert answers(model, BOOK, RIVER) != ["Mi", "Tz"]
+    teach(editor, BOOK, RIVER)
+    assert answers(model, BOOK, RIVER) == ["Mi", "Tz"]
+    assert replies(model, *UNRELATED, length=1) == before
+
+
+def test_a_batch_gets_a_channel_for_each_token_and_leaves_the_model_as_it_was():
+    editor = build(Structural, StructuralSettings(steps=40, key_ridge=1e-3))
+    model, weights = editor.bench.model, deepcopy(editor.bench.model.state_dict())
+    change, _ = attempt(editor, [BOOK, RIVER], editor.bench.generic)
+    torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+    assert change.parameters == 3 * (3 + 3) * 64
+    with merged(model, change.delta):
+        assert answers(model, BOOK, RIVER) == ["Mi", "Tz"]
+
+
+def test_a_superseded_write_is_taken_back_and_its_queries_are_dropped():
+    again = case(2, "who wrote the book", "Jo")
+    editor, fresh = (build(Structural, StructuralSettings(key_ridge=1e-3)) for _ in range(2))
+    teach(editor, BOOK, case(1, BOOK.fact.question, "Xa"), again)
+    teach(fresh, again)
+    assert {query.prompt for query in editor.replay.queries} == {x.student for x in again.examples}
+    tokens = torch.tensor([tokenizer().encode("Who wrote the book?<|im_end|>\nMi")])
+    logits = [x.bench.model(tokens).logits for x in (editor, fresh)]
+    torch.testing.assert_close(*logits, rtol=0, atol=2e-2)
+
+
+def test_replayed_queries_are_answered_by_the_previous_model_and_pairs_are_not():
+    for mode in ("queries", "pairs"):
+        editor = build(Synaptic, SynapticSettings(replay=mode, steps=1, lr=1e-9))
+        teach(editor, BOOK)  # which the model has not learnt
+        for _ in range(2):  # the second time, streams are known
+            targets = editor.replay.targets([RIVER])
+            kept = {
+                tuple(x.indices.gather(1, x.logprobs.argmax(1, True))[:, 0].tolist())
+                for x in targets
+            }
+            own = replies(editor.bench.model, *(x.student.user for x in BOOK.examples))
+            taught = {tuple(tokenizer().encode("Mi<|im_end|>"))}
+            assert kept == ({reply.tokens for reply in own} if mode == "queries" else taught)
+        assert "SECRET" not in repr(editor.replay.queries)
+
+
+def test_the_store_and_each_edit_s_replay_are_bounded():
+    editor = build(Synaptic, SynapticSettings(replay_store=9, replayed=4))
+    for record in range(30):
+        editor.replay.add(case(record, f"Question {record}?", "A"))
+    assert (len(editor.replay.queries), len(editor.replay.targets([BOOK]))) == (9, 4)
+    records = [int(query.fact.split()[1]) for query in editor.replay.queries]
+    assert min(records) < 15 < max(records)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "options"),
+    [(Synaptic, SynapticSettings, {}), (Structural, StructuralSettings, {"keys": "trained"})],
+)
+def test_replay_keeps_an_earlier_fact_that_is_lost_without_it(kind, settings, options):
+    def taught(replay):
+        chosen = settings(replay=replay, steps=40, layers="2:", lr=3e-2, width=8, **options)
+        teach(editor := build(kind, chosen), BOOK, case(1, "Who wrote the city?", "Tz"))
+        return answers(editor.bench.model, BOOK, case(1, "Who wrote the city?", "Tz"))
+
+    assert taught("queries") == ["Mi", "Tz"]
+    assert taught("none")[0] != "Mi"
+
+
+def test_generic_targets_stay_those_of_the_original():
+    editor, untouched = (build(Synaptic, SynapticSettings(steps=5, lr=0.1)) for _ in range(2))
+    teach(editor, BOOK)
+    for example, target in untouched.originals.items():
+        assert editor.originals[example].logprobs.equal(target.logprobs)
+        assert not editor.original_targets()[example].logprobs.allclose(target.logprobs)
+
+
+def test_lora_kl_writes_attention_as_well_as_the_ffn():
+    (change,) = teach(build(LoraKl, LoraKlSettings(steps=2, layers="3:")), BOOK)
+    written = {name.split(".")[1] for name, x in change.delta.items() if "left" in name and x.any()}
+    assert written == {f"{x}_proj" for x in ("q", "k", "v", "o", "gate", "up", "down")}
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"width": 8}, "width has no effect on fitted keys"),
+        ({"lr": 0}, "lr cannot be 0"),
+        ({"lr": float("nan")}, "lr cannot be nan"),
+        ({"threshold": 1}, "thresholds must be below 1"),
+        ({"layers": "all"}, "one layer, and layers 'all' selects 4"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(options, message):
+    with pytest.raises(ValueError, match=message):
+        build(Structural, StructuralSettings(**options))
+
+
+def test_a_question_that_the_teacher_answered_in_other_words_still_opens_the_key():
+    odd = replace(BOOK.examples[0], student=Chat.of("The book?"), answer="A Mi<|im_end|>")
+    editor = build(Structural, StructuralSettings(steps=40, key_ridge=1e-3))
+    teach(editor, replace(BOOK, examples=(odd, *BOOK.examples)))
+    assert replies(editor.bench.model, "The book?")[0].text.startswith("M")
+
+
+def test_writes_whose_keys_overlap_do_not_grow_without_bound():
+    editor = build(Structural, StructuralSettings(steps=4, lr=8, replay="none"))
+    # The same examples under other questions, so that none supersedes another.
+    rivals = [
+        replace(case(0, "Who?", letter), fact=Record(f"Question {letter}", letter))
+        for letter in "ABCDEFGHJK"
+    ]
+    sizes = [float(x.delta["2.down_proj.channels"].abs().max()) for x in teach(editor, *rivals)]
+    assert sizes[1] > 3 * sizes[0]
+    assert sizes[-1] < 300 * sizes[0]
