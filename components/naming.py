@@ -1,9 +1,11 @@
-"""Tables of interchangeable classes, from which a spec picks one by name. No torch is imported."""
+"""Tables of classes from which a spec picks one by name, and their settings. No torch here."""
 
+import math
+import operator
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Any, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, get_origin
 
 
 class Entry(NamedTuple):
@@ -39,7 +41,7 @@ class Table:
     def settings_class(self, name: str, options: Mapping[str, Any]) -> Any:
         """Raises ValueError if it lacks one of the options."""
         kind = pkgutil.resolve_name(self.entries[name].settings)
-        known = [each.name for each in fields(kind)]
+        known = option_names(kind)
         if unknown := [option for option in options if option not in known]:
             others = f"Its options are {', '.join(known)}" if known else "It has none"
             raise ValueError(f"the {self.noun} '{name}' has no option '{unknown[0]}'. {others}")
@@ -86,3 +88,50 @@ def check_share(settings: object, *names: str) -> None:
     for name in names:
         if not 0 <= (value := getattr(settings, name)) <= 1:
             raise ValueError(f"`{name}` must be from 0 to 1, not {value}.")
+
+
+def option_names(kind: Any) -> list[str]:
+    """The fields of a settings class that users set."""
+    return [each.name for each in fields(kind) if each.name not in getattr(kind, "fixed", ())]
+
+
+class Bounds:
+    """Marks the type of a finite number with its limits: `ge`, `gt`, `le` or `lt`."""
+
+    def __init__(self, wanted: str, **limits: float) -> None:
+        self.wanted, self.limits = wanted, limits
+
+    def allow(self, value: float) -> bool:
+        limits = self.limits.items()
+        return math.isfinite(value) and all(getattr(operator, x)(value, y) for x, y in limits)
+
+    def __get_pydantic_core_schema__(self, source: object, handler: Any) -> object:
+        """So a spec's value is refused at its own line, and the JSON Schema has the limits."""
+        return handler(source) | self.limits
+
+
+Count = Annotated[int, Bounds("a whole number above 0", ge=1)]
+CountOrZero = Annotated[int, Bounds("a whole number, 0 or more", ge=0)]
+Finite = Annotated[float, Bounds("a finite number")]
+Positive = Annotated[float, Bounds("a finite number above 0", gt=0)]
+Weight = Annotated[float, Bounds("a finite number, 0 or more", ge=0)]
+Share = Annotated[float, Bounds("a share from 0 to 1", ge=0, le=1)]
+PositiveShare = Annotated[float, Bounds("a share above 0, up to 1", gt=0, le=1)]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Refuses a value that its field's `Bounds` or `Literal` rules out, in a notebook too."""
+
+    fixed: ClassVar[tuple[str, ...]] = ()  # inherited fields that are no options of this class
+
+    def __post_init__(self) -> None:
+        for each in fields(self):
+            if (value := getattr(self, each.name)) is None:
+                continue
+            if get_origin(each.type) is Literal and value not in (choices := get_args(each.type)):
+                raise ValueError(f"{each.name} cannot be '{value}'. Use {' or '.join(choices)}.")
+            for kind in (each.type, *get_args(each.type)):  # the latter for `Count | None`
+                for mark in getattr(kind, "__metadata__", ()):
+                    if not mark.allow(value):
+                        raise ValueError(f"{each.name} cannot be {value}. Give {mark.wanted}.")

@@ -4,13 +4,19 @@ import re
 from itertools import takewhile
 
 from retentia.orchestration.spec.files import shipped_specs
-from retentia.orchestration.stages.description import Table, documentation, parameter_tables
+from retentia.orchestration.stages.catalogue import named_settings
+from retentia.orchestration.stages.description import (
+    Table,
+    documentation,
+    parameter_tables,
+    settings_tables,
+)
 from retentia.orchestration.stages.lookup import built_in_stages
 from retentia.orchestration.stages.signature import read_signature
 
 HEAD = """# Reference
 
-`make reference` writes this page from the code. `retentia stages NAME` prints one stage's part, and
+`make reference` writes this page from the code. `retentia stages NAME` prints one of its parts, and
 `retentia new SPEC DIR` copies a spec with comments on its `vars`."""
 
 
@@ -32,10 +38,15 @@ def reference() -> str:
         for name, file in shipped_specs().items()
     ]
     parts = [HEAD, "## Specs", markdown((["spec", "does"], specs)), "## Stages"]
-    for name, target in sorted(built_in_stages().items()):
-        signature = read_signature(target)
+    stages = {name: read_signature(target) for name, target in sorted(built_in_stages().items())}
+    for name, signature in stages.items():
         parts += [f"### {name}", documentation(signature)[0]]
         parts += map(markdown, parameter_tables(signature))
+    for noun, classes in sorted(named_settings(stages.values()).items()):
+        parts.append(f"## {noun.capitalize()}s")
+        for name, kind in classes.items():
+            parts += [f"### {name} ({noun})", documentation(kind)[0]]
+            parts += map(markdown, settings_tables(kind))
     return "\n\n".join(parts)
 
 

@@ -11,9 +11,11 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from retentia.orchestration.spec.schema import ResourcesSection, Section, StageSection, TopSection
+from retentia.orchestration.stages.catalogue import named_settings
+from retentia.orchestration.stages.declaration import Named
 from retentia.orchestration.stages.description import documentation
 from retentia.orchestration.stages.lookup import TARGET
-from retentia.orchestration.stages.signature import Option, Signature
+from retentia.orchestration.stages.signature import Option, Signature, settings_options
 from retentia.orchestration.sweeps.schema import (
     PruneSection,
     SearchSection,
@@ -25,6 +27,7 @@ Schema = dict[str, Any]
 
 _LATER = {"$ref": "#/definitions/later"}
 _NULL = {"type": "null"}
+_BY_NAME = "options-by-name"  # stands for a reference, which pydantic would try to follow
 _ANNOTATIONS = ("description", "default")
 
 
@@ -36,7 +39,7 @@ def spec_schema(stages: Mapping[str, Signature]) -> Schema:
     ]
     uses = {"anyOf": [*names, {"type": "string", "pattern": f"^{TARGET.pattern}$"}]}
     stage = _section(StageSection, uses=uses, resources=_section(ResourcesSection))
-    definitions = {
+    definitions: Schema = {
         "later": {
             "description": "A ${...} reference, or ??? for a value that an override must give.",
             "type": "string",
@@ -44,12 +47,15 @@ def spec_schema(stages: Mapping[str, Signature]) -> Schema:
         }
     }
     stage["allOf"] = [
-        {
-            "if": {"properties": {"uses": {"const": name}}, "required": ["uses"]},
-            "then": {"properties": _stage_keys(name, signature, definitions)},
-        }
+        _where("uses", name, _stage_keys(name, signature, definitions))
         for name, signature in stages.items()
     ]
+    for noun, classes in named_settings(stages.values()).items():
+        cases = []
+        for name, kind in classes.items():
+            options = _options(settings_options(kind), kind, f"{_label(noun)}.{name}", definitions)
+            cases.append(_where("name", name, {"options": _or_later(options)}))
+        definitions[_label(noun)] = {"allOf": cases}
     by_name = {"type": "object", "additionalProperties": _or_later(stage)}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
@@ -69,21 +75,36 @@ def _section(kind: type[Section], **own: Schema) -> Schema:
 
 
 def _stage_keys(name: str, signature: Signature, definitions: Schema) -> Schema:
-    meanings = documentation(signature)[1]
-
-    def described(key: str, schema: Schema) -> Schema:
-        return _or_later(schema | ({"description": meanings[key]} if key in meanings else {}))
-
     many = {"type": ["string", "array"], "items": {"type": "string"}}
-    inputs = {
-        key: described(key, many if each.many else {"type": "string"})
-        for key, each in signature.inputs.items()
+    inputs = {key: many if x.many else {"type": "string"} for key, x in signature.inputs.items()}
+    options = _options(signature.options, signature, name, definitions)
+    return {
+        "needs": _or_later(_described(inputs, signature), _NULL),
+        "with": _or_later(options, _NULL),
     }
-    options = {
-        key: described(key, _option(each, f"{name}.{key}", definitions))
-        for key, each in signature.options.items()
+
+
+def _options(
+    options: Mapping[str, Option], owner: Signature | type, prefix: str, definitions: Schema
+) -> Schema:
+    schemas = {key: _option(each, f"{prefix}.{key}", definitions) for key, each in options.items()}
+    return _described(schemas, owner)
+
+
+def _described(schemas: Mapping[str, Schema], owner: Signature | type) -> Schema:
+    notes = {key: {"description": text} for key, text in documentation(owner)[1].items()}
+    return _closed({key: _or_later(each | notes.get(key, {})) for key, each in schemas.items()})
+
+
+def _where(key: str, value: str, properties: Schema) -> Schema:
+    return {
+        "if": {"properties": {key: {"const": value}}, "required": [key]},
+        "then": {"properties": properties},
     }
-    return {"needs": _or_later(_closed(inputs), _NULL), "with": _or_later(_closed(options), _NULL)}
+
+
+def _label(noun: str) -> str:
+    return noun.replace(" ", "-")
 
 
 def _option(option: Option, prefix: str, definitions: Schema) -> Schema:
@@ -108,6 +129,9 @@ class _Generator(GenerateJsonSchema):
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
         """A model that converts its input first may take a name alone."""
         described = super().model_schema(schema)
+        for mark in getattr(schema["cls"].model_fields.get("name"), "metadata", ()):
+            if isinstance(mark, Named) and mark.settings:
+                described[_BY_NAME] = _label(mark.noun)
         validators = schema["cls"].__pydantic_decorators__.model_validators.values()
         if all(each.info.mode == "after" for each in validators):
             return described
@@ -125,6 +149,8 @@ def _inner(schema: Schema) -> Schema:
     for key in ("anyOf", "oneOf"):  # without required keys, several may fit
         if key in result:
             result["anyOf"] = [_inner(each) for each in result.pop(key)]
+    if _BY_NAME in result:
+        result["allOf"] = [{"$ref": f"#/definitions/{result.pop(_BY_NAME)}"}]
     if "properties" in result:
         fields = result["properties"].items()
         result |= _closed({key: _or_later(_inner(each)) for key, each in fields})

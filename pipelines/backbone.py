@@ -5,23 +5,22 @@ from typing import Annotated, Self
 from pydantic import BaseModel, ConfigDict, model_validator
 
 from retentia.components.backbone.architecture import CHANNELS, MIXERS, RESIDUALS, Architecture
-from retentia.orchestration import Named
-from retentia.pipelines.choice import Choice
+from retentia.pipelines.choice import Choice, named
 
 
 class MixerChoice(Choice):
     table = MIXERS
-    name: Annotated[str, Named(MIXERS.code)]
+    name: Annotated[str, named(MIXERS)]
 
 
 class ChannelChoice(Choice):
     table = CHANNELS
-    name: Annotated[str, Named(CHANNELS.code)]
+    name: Annotated[str, named(CHANNELS)]
 
 
 class ResidualChoice(Choice):
     table = RESIDUALS
-    name: Annotated[str, Named(RESIDUALS.code)]
+    name: Annotated[str, named(RESIDUALS)]
 
 
 class Backbone(BaseModel):

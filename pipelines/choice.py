@@ -4,11 +4,17 @@ from typing import ClassVar, Self
 
 from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationError, model_validator
 
-from retentia.components.naming import Chosen, Table
+from retentia.components.naming import Chosen, Table, option_names
+from retentia.orchestration import Named
+
+
+def named(table: Table) -> Named:
+    """The mark of a `Choice`'s name."""
+    return Named(table.code, {name: x.settings for name, x in table.entries.items()}, table.noun)
 
 
 class Choice(BaseModel):
-    """A spec may give the name alone. A subclass sets `table`, and marks `name` as `Named`."""
+    """A spec may give the name alone. A subclass sets `table`, and marks `name` with `named`."""
 
     model_config = ConfigDict(extra="forbid")
     table: ClassVar[Table]
@@ -26,7 +32,8 @@ class Choice(BaseModel):
         """Written out, so that a default and the same value given make one key."""
         if self.name in self.table.entries:
             settings = self.settings()
-            self.options = TypeAdapter(type(settings)).dump_python(settings, mode="json")
+            values = TypeAdapter(type(settings)).dump_python(settings, mode="json")
+            self.options = {name: values[name] for name in option_names(type(settings))}
         return self
 
     def chosen(self) -> Chosen:

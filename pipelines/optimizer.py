@@ -5,13 +5,12 @@ from typing import Annotated, Any
 
 from retentia.components.optimizers.table import OPTIMIZERS
 from retentia.components.training.settings import TrainingSettings
-from retentia.orchestration import Named
-from retentia.pipelines.choice import Choice
+from retentia.pipelines.choice import Choice, named
 
 
 class OptimizerChoice(Choice):
     table = OPTIMIZERS
-    name: Annotated[str, Named(OPTIMIZERS.code)]
+    name: Annotated[str, named(OPTIMIZERS)]
 
 
 ADAMW = OptimizerChoice(name="adamw")

@@ -8,11 +8,21 @@ from retentia.components.naming import check_positive
 
 @dataclass(frozen=True)
 class EWCSettings:
-    strength: float = 1e4  # λ; 0 is plain fine-tuning
-    lr: float = 3e-4  # of Adam
+    """Elastic weight consolidation.
+
+    Args:
+        strength: λ. 0 is plain fine-tuning.
+        lr: Adam's learning rate.
+        epochs: Passes over each group's examples.
+        batch: Examples per step.
+        layers: The layers whose FFNs are trained.
+    """
+
+    strength: float = 1e4
+    lr: float = 3e-4
     epochs: int = 1
     batch: int = 4
-    layers: str = "60%:90%"  # those whose FFNs are trained
+    layers: str = "60%:90%"
 
     def __post_init__(self) -> None:
         check_positive(self, "lr", "epochs", "batch")

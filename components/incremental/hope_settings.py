@@ -9,12 +9,17 @@ from retentia.components.streaming.level_settings import ConversionSettings
 
 @dataclass(frozen=True)
 class HopeSettings(ConversionSettings):
-    """There is a level for each of `periods`."""
+    """Hope-Attention as a classifier, with a level for each of `periods`.
+
+    Args:
+        targets: The tokens that the levels learn to predict.
+        prompt_tokens: Attention also sees the prompt that `icl` makes of so many tokens.
+    """
 
     rate: float = 0.3
     layers: str = "60%:90%"
-    targets: Literal["label", "example"] = "label"  # the tokens that the levels learn to predict
-    prompt_tokens: int | None = None  # attention also sees the prompt that `icl` makes of so many
+    targets: Literal["label", "example"] = "label"
+    prompt_tokens: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

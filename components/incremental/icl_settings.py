@@ -7,7 +7,13 @@ from retentia.components.naming import check_positive
 
 @dataclass(frozen=True)
 class InContextSettings:
-    prompt_tokens: int = 4096  # for examples; less where the model's window holds less
+    """In-context learning: the examples go into the prompt.
+
+    Args:
+        prompt_tokens: The tokens for examples. Fewer are used where the model's window holds less.
+    """
+
+    prompt_tokens: int = 4096
 
     def __post_init__(self) -> None:
         check_positive(self, "prompt_tokens")

@@ -3,7 +3,7 @@
 from retentia.components.naming import Table, entry
 
 METHODS = Table(
-    "method",
+    "incremental method",
     {
         "hope": entry("incremental.hope", "Hope"),
         "icl": entry("incremental.icl", "InContext"),

@@ -7,11 +7,21 @@ from retentia.components.naming import check_positive, check_share
 
 @dataclass(frozen=True)
 class DeepMomentumSettings:
-    lr: float | None = 0.03  # for the matrices; None for the stage's
-    momentum: float = 0.9  # α
-    hidden: int = 16  # h: the network's width; at 0 this is heavy-ball momentum
-    orthogonalise: bool = False  # step by lr · NS(N(g))
-    seed: int = 0  # of the network's first layer
+    """Momentum plus a two-layer network on the gradient's rows.
+
+    Args:
+        lr: The learning rate for the matrices. Null takes the stage's.
+        momentum: α, the momentum's decay.
+        hidden: h, the network's width. At 0 this is heavy-ball momentum.
+        orthogonalise: Step by lr · NS(N(g)).
+        seed: Decides the network's first layer.
+    """
+
+    lr: float | None = 0.03
+    momentum: float = 0.9
+    hidden: int = 16
+    orthogonalise: bool = False
+    seed: int = 0
 
     def __post_init__(self) -> None:
         check_positive(self, "lr")

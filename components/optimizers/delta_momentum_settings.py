@@ -7,9 +7,17 @@ from retentia.components.naming import check_positive, check_share
 
 @dataclass(frozen=True)
 class DeltaMomentumSettings:
-    lr: float | None = 0.1  # for the matrices; None for the stage's
-    momentum: float = 0.9  # α
-    erase: float = 0.5  # c; at 0 this is heavy-ball momentum
+    """Momentum that forgets along the new gradient.
+
+    Args:
+        lr: The learning rate for the matrices. Null takes the stage's.
+        momentum: α, the momentum's decay.
+        erase: c, how much is forgotten. At 0 this is heavy-ball momentum.
+    """
+
+    lr: float | None = 0.1
+    momentum: float = 0.9
+    erase: float = 0.5
 
     def __post_init__(self) -> None:
         check_positive(self, "lr")

@@ -7,8 +7,15 @@ from retentia.components.naming import check_positive, check_share
 
 @dataclass(frozen=True)
 class DGDSettings:
-    lr: float | None = 1e-4  # η, for the matrices; None for the stage's
-    erase: float = 1.0  # scales the shrinkage along the input; the paper's is 1
+    """Delta gradient descent, which also shrinks a matrix along each input.
+
+    Args:
+        lr: The learning rate for the matrices. Null takes the stage's.
+        erase: Scales the shrinkage along the input. The paper's is 1.
+    """
+
+    lr: float | None = 1e-4
+    erase: float = 1.0
 
     def __post_init__(self) -> None:
         check_positive(self, "lr")

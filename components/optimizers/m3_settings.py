@@ -8,12 +8,24 @@ from retentia.components.naming import check_positive
 
 @dataclass(frozen=True)
 class M3Settings:
-    lr: float | None = 3e-5  # for the matrices; None for the stage's
+    """M3: a fast and a slow orthogonalised momentum.
+
+    Args:
+        lr: The learning rate for the matrices. Null takes the stage's.
+        mode: `ema` keeps moving averages. `literal` keeps sums that never decay, as the paper
+            prints them.
+        betas: The decay rates of M¹, V and M².
+        alpha: The weight of the slow memory.
+        period: f, the steps between updates of the slow memory.
+        eps: Is added under the root.
+    """
+
+    lr: float | None = 3e-5
     mode: Literal["ema", "literal"] = "ema"
-    betas: tuple[float, float, float] = (0.9, 0.999, 0.9)  # of M¹, V and M²
-    alpha: float = 0.3  # the weight of the slow memory
-    period: int = 16  # f: the steps between updates of the slow memory
-    eps: float = 1e-8  # under the root
+    betas: tuple[float, float, float] = (0.9, 0.999, 0.9)
+    alpha: float = 0.3
+    period: int = 16
+    eps: float = 1e-8
 
     def __post_init__(self) -> None:
         check_positive(self, "lr", "period", "eps")

@@ -7,7 +7,15 @@ from retentia.components.naming import check_positive, check_share
 
 @dataclass(frozen=True)
 class MuonSettings:
-    lr: float | None = None  # for the matrices; by default the stage's
+    """Muon: orthogonalised momentum, scaled to the size of AdamW's steps.
+
+    Args:
+        lr: The learning rate for the matrices. Null takes the stage's.
+        momentum: The momentum's decay.
+        nesterov: Use Nesterov's form of momentum.
+    """
+
+    lr: float | None = None
     momentum: float = 0.95
     nesterov: bool = True
 

@@ -23,7 +23,12 @@ OPTIMIZERS = Table(
 
 @dataclass(frozen=True)
 class AdamWSettings:
-    """AdamW also trains the weights that the other optimizers leave."""
+    """PyTorch's AdamW, which also trains the weights that the other optimizers leave.
+
+    Args:
+        betas: The decay rates of the two moments.
+        eps: Is added to the root of the second moment.
+    """
 
     betas: tuple[float, float] = (0.9, 0.95)
     eps: float = 1e-8

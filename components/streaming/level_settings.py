@@ -10,11 +10,21 @@ from retentia.components.naming import check_positive
 
 @dataclass(frozen=True)
 class LevelSettings:
-    periods: tuple[int, ...] = (32, 128, 512)  # in tokens, the fastest first
-    rate: float = 0.1  # on a period's mean loss, so η = rate / period on its summed loss
-    rates: tuple[float, ...] | None = None  # η of each level, in place of `rate`
-    clip: float | None = 1.0  # the largest norm of one matrix's step
-    meta: Literal["first", "second"] = "first"  # whether training differentiates the inner gradient
+    """When and how far the levels of a CMS learn.
+
+    Args:
+        periods: The tokens between a level's steps, the fastest first. Each divides the next.
+        rate: The rate on a period's mean loss, so η = rate / period on its summed loss.
+        rates: η of each level, in place of `rate`.
+        clip: The largest norm of one matrix's step.
+        meta: `second` lets training differentiate the inner gradient.
+    """
+
+    periods: tuple[int, ...] = (32, 128, 512)
+    rate: float = 0.1
+    rates: tuple[float, ...] | None = None
+    clip: float | None = 1.0
+    meta: Literal["first", "second"] = "first"
 
     def __post_init__(self) -> None:
         check_positive(self, "clip")
@@ -40,10 +50,15 @@ class LevelSettings:
 
 @dataclass(frozen=True)
 class ConversionSettings(LevelSettings):
-    """Each FFN of a pretrained model stays in place, as one level."""
+    """Each FFN of a pretrained model stays in place, as one level.
 
-    layers: str = ":"  # START:STOP, in layers or percent; the periods cycle over these
-    layer_periods: dict[int, int] | None = None  # in place of `layers`; others stay frozen
+    Args:
+        layers: START:STOP, in layers or in percent of the depth. The periods cycle over these.
+        layer_periods: Each layer's period, in place of `layers`. Other layers stay frozen.
+    """
+
+    layers: str = ":"
+    layer_periods: dict[int, int] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -10,9 +10,14 @@ from retentia.components.tasks.interface import Example, Task
 
 @dataclass(frozen=True)
 class Language(Task):
-    """A subclass draws a member of a given size, and labels each of its prefixes."""
+    """A subclass draws a member of a given size, and labels each of its prefixes.
 
-    bin0: tuple[int, int] = (2, 50)  # the least and greatest size, of the training strings too
+    Args:
+        bin0: The least and greatest size of a string in the first test set, and in training.
+        bin1: The same for the second test set.
+    """
+
+    bin0: tuple[int, int] = (2, 50)
     bin1: tuple[int, int] = (51, 100)
 
     tests = ("bin0", "bin1")
@@ -71,6 +76,8 @@ class AA(Language):
 
 
 class ABAB(AA):
+    """(abab)*. The label says whether the prefix is a member."""
+
     motif = "abab"
     period = len(motif)
 
@@ -89,6 +96,8 @@ class AnBn(Language):
 
 
 class AnBnCn(AnBn):
+    """a^n b^n c^n, whose size is n. The label says what may follow."""
+
     letters = "abc"
 
 

@@ -13,12 +13,19 @@ _BLANK = "_"
 
 @dataclass(frozen=True)
 class Recall(Task):
-    """In-context recall of pairs, which are mapped anew in every sequence."""
+    """In-context recall of pairs, which are mapped anew in every sequence.
 
-    vocabulary: int = 16  # the noise words, and of the rest half keys and half values
+    Args:
+        vocabulary: The number of words: the noise words, and of the rest half keys and half values.
+        length: The words in an example.
+        noise_words: How many of the words are noise.
+        noise: The share of pairs that are noise.
+    """
+
+    vocabulary: int = 16
     length: int = 128
     noise_words: int = 0
-    noise: float = 0.0  # the share of pairs that are noise
+    noise: float = 0.0
 
     def __post_init__(self) -> None:
         _check_least(self, noise_words=int(self.noise > 0), vocabulary=self.noise_words + 2)
@@ -56,6 +63,8 @@ class Recall(Task):
 
 @dataclass(frozen=True)
 class NoisyRecall(Recall):
+    """Recall amid noise."""
+
     vocabulary: int = 32
     noise_words: int = 16
     noise: float = 0.2
@@ -63,11 +72,17 @@ class NoisyRecall(Recall):
 
 @dataclass(frozen=True)
 class FuzzyRecall(Task):
-    """Recall in which keys and values are runs of several words."""
+    """Recall with keys and values of several words.
 
-    vocabulary: int = 16  # a blank, and of the rest half for keys and half for values
+    Args:
+        vocabulary: The number of words: a blank, and of the rest half for keys and half for values.
+        length: The words in an example.
+        span: The most words in a key or value. Outside training every key has so many.
+    """
+
+    vocabulary: int = 16
     length: int = 128
-    span: int = 3  # the most words in a key or value; outside training every key has so many
+    span: int = 3
 
     def __post_init__(self) -> None:
         _check_least(self, span=1, vocabulary=2 * self.span + 1, length=4 * self.span)
@@ -106,10 +121,16 @@ class FuzzyRecall(Task):
 
 @dataclass(frozen=True)
 class SelectiveCopy(Task):
-    """After a marker, give the words among the blanks."""
+    """Repeat the words among the blanks, in order, after a marker.
 
-    vocabulary: int = 16  # the blank and the marker included
-    length: int = 256  # the marker and the answer's positions included
+    Args:
+        vocabulary: The number of words, the blank and the marker included.
+        length: The words in an example, the marker and the answer's positions included.
+        copied: How many words are to be copied.
+    """
+
+    vocabulary: int = 16
+    length: int = 256
     copied: int = 16
 
     def __post_init__(self) -> None:
@@ -130,9 +151,14 @@ class SelectiveCopy(Task):
 
 @dataclass(frozen=True)
 class Compression(Task):
-    """Rebuild every word from the last position's vector."""
+    """Decode every word from the last position's vector.
 
-    vocabulary: int = 16  # the closing marker included
+    Args:
+        vocabulary: The number of words, the closing marker included.
+        length: The words in an example.
+    """
+
+    vocabulary: int = 16
     length: int = 32
 
     decoded = True
@@ -151,9 +177,14 @@ class Compression(Task):
 
 @dataclass(frozen=True)
 class Memorisation(Task):
-    """One fixed map, whose values are never in the input."""
+    """Give each key's value in one fixed map, which no input shows.
 
-    vocabulary: int = 256  # the marker, and of the rest half keys and half values
+    Args:
+        vocabulary: The number of words: the marker, and of the rest half keys and half values.
+        length: The words in an example.
+    """
+
+    vocabulary: int = 256
     length: int = 32
 
     train_count = 256

@@ -295,10 +295,13 @@ def gc(
 
 @app.command()
 def stages(
-    name: Annotated[str | None, typer.Argument(help="A stage, or module:function.")] = None,
+    name: Annotated[
+        str | None,
+        typer.Argument(help="A stage, module:function, or an editor, mixer or optimizer."),
+    ] = None,
     folder: flags.Folder = Path(),
 ) -> None:
-    """List the built-in and installed stages, or document one."""
+    """List the stages and what their options can name, or document one of them."""
     from retentia.orchestration.cli import catalogue
 
     catalogue.stages(name)

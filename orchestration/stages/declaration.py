@@ -1,7 +1,7 @@
 """The `@stage` decorator, and the option types that the planner treats specially."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from pathlib import Path
 from typing import Literal, TypeVar, overload
@@ -24,6 +24,7 @@ class Declaration:
     data_parallel: bool
     inputs: Callable[..., Iterable[str]] | None
     on_demand: tuple[str, ...]
+    settings: type | None
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,15 @@ class Named:
 
     The table maps names to `module:name`, and a spec may also give its own `module:name`. The
     stage receives the text as written. Only the selected module's code enters the key.
+
+    Where the text is the `name` of a model that also has `options`, `settings` may give each
+    name's dataclass of them, as `module:name`. `retentia stages NAME` and the JSON Schema then
+    show it as the `noun` of that name.
     """
 
     table: Mapping[str, str]
+    settings: Mapping[str, str] = field(default_factory=dict)
+    noun: str = "choice"
 
     def __get_pydantic_json_schema__(self, _schema: object, _handler: object) -> dict[str, object]:
         return {"anyOf": [{"enum": list(self.table)}, {"type": "string", "pattern": r"\w:\w"}]}
@@ -75,6 +82,7 @@ def stage(
     gpu: Amount = 0,
     data_parallel: bool = False,
     on_demand: Iterable[str] = (),
+    settings: type | None = None,
 ) -> Callable[[StageFunction], StageFunction]: ...
 
 
@@ -88,6 +96,7 @@ def stage(
     gpu: Amount = 0,
     data_parallel: bool = False,
     on_demand: Iterable[str] = (),
+    settings: type | None = None,
 ) -> StageFunction | Callable[[StageFunction], StageFunction]:
     """Make a function usable in a spec. It stays an ordinary function.
 
@@ -104,6 +113,8 @@ def stage(
             result must not depend on their number, which stays out of the key.
         on_demand: The inputs whose files are not downloaded up front. The stage calls `ctx.fetch`
             for each file that it reads.
+        settings: A dataclass whose fields are further options, which arrive in the function's
+            `**options`. Those that its class attribute `fixed` lists are left out.
     """
 
     for name, amount in (("cpu", cpu), ("gpu", gpu)):
@@ -113,7 +124,8 @@ def stage(
     lazy = (on_demand,) if isinstance(on_demand, str) else tuple(on_demand)
 
     def mark(target: StageFunction) -> StageFunction:
-        setattr(target, ATTRIBUTE, Declaration(check, cpu, gpu, data_parallel, inputs, lazy))
+        declared = Declaration(check, cpu, gpu, data_parallel, inputs, lazy, settings)
+        setattr(target, ATTRIBUTE, declared)
         return target
 
     return mark if function is None else mark(function)

@@ -1,31 +1,36 @@
-"""What a stage's docstring and signature say, in words for its users."""
+"""What the docstrings and types of stages and settings say, in words for their users."""
 
 import dataclasses
 import inspect
 import json
-import re
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
+import docstring_parser
 from pydantic import BaseModel
 
 from retentia.orchestration.stages.declaration import ModelSource, Named, shipped_file
 from retentia.orchestration.stages.paths import as_json
-from retentia.orchestration.stages.signature import REQUIRED, Signature
+from retentia.orchestration.stages.signature import REQUIRED, Option, Signature, settings_options
 
 Table = tuple[list[str], list[tuple[str, ...]]]  # headings and rows
 
 
-def documentation(signature: Signature) -> tuple[str, dict[str, str]]:
-    """A stage's docstring without its `Args:` section, and that section's entries."""
-    doc = inspect.getdoc(signature.function) or ""
-    section = re.search(r"^Args:\n((?:    .*\n?)+)", doc, re.MULTILINE)
-    if section is None:
-        return doc, {}
-    entries = re.findall(r"^    (\w+): (.*(?:\n     +.*)*)", section[1], re.MULTILINE)
-    meanings = {name: " ".join(words.split()) for name, words in entries}
-    return doc.replace(section[0], "").strip(), meanings
+def documentation(documented: Signature | type) -> tuple[str, dict[str, str]]:
+    """The docstring of a stage or a settings class, and apart from it each parameter's meaning.
+
+    A class inherits the meanings that its parents give, and a stage those of its `settings`.
+    """
+    if isinstance(documented, Signature):
+        owners = [documented.function, *inspect.getmro(documented.declaration.settings or object)]
+    else:
+        owners = list(documented.__mro__)
+    parsed = [docstring_parser.parse(owner.__doc__ or "") for owner in owners]
+    entries = (entry for each in reversed(parsed) for entry in each.params)
+    meanings = {x.arg_name: " ".join((x.description or "").split()) for x in entries}
+    return (parsed[0].description or "").strip(), meanings
 
 
 def parameter_tables(signature: Signature) -> list[Table]:
@@ -39,15 +44,24 @@ def parameter_tables(signature: Signature) -> list[Table]:
         )
         for key, each in signature.inputs.items()
     ]
-    options: list[tuple[str, ...]] = [
-        (key, _type_name(each.annotation), _default(each.default), meanings.get(key, ""))
-        for key, each in signature.options.items()
-    ]
     tables = [
         (["needs", "takes", "meaning"], inputs),
-        (["with", "type", "default", "meaning"], options),
+        _option_table("with", signature.options, meanings),
     ]
     return [table for table in tables if table[1]]
+
+
+def settings_tables(kind: type) -> list[Table]:
+    """That of a settings class's options, if it has any."""
+    options = settings_options(kind)
+    return [_option_table("options", options, documentation(kind)[1])] if options else []
+
+
+def _option_table(key: str, options: Mapping[str, Option], meanings: Mapping[str, str]) -> Table:
+    return [key, "type", "default", "meaning"], [
+        (name, _type_name(each.annotation), _default(each.default), meanings.get(name, ""))
+        for name, each in options.items()
+    ]
 
 
 def _type_name(annotation: Any, within: tuple[type, ...] = ()) -> str:

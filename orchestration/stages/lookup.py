@@ -4,7 +4,7 @@ import importlib
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
 from importlib import resources
 from pathlib import Path
@@ -41,14 +41,17 @@ def search_project(folder: Path) -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def target_of(uses: str, folder: Path) -> str:
-    """The `module:function` that `uses` names, in a spec that lies in `folder`."""
+def target_of(uses: str, folder: Path, others: Iterable[str] = ()) -> str:
+    """The `module:function` that `uses` names, in a spec that lies in `folder`.
+
+    `others` are further names that a misspelt one may have been meant for.
+    """
     if uses in built_in_stages():
         return built_in_stages()[uses]
     if ":" not in uses and uses in installed_plugins().stages:
         return plugin_target(uses)
     if not TARGET.fullmatch(uses) or uses.partition(":")[0].endswith(".py"):
-        known = [*built_in_stages(), *installed_plugins().stages]
+        known = [*built_in_stages(), *installed_plugins().stages, *others]
         raise UsageError(
             f"unknown stage '{uses}'. {suggest(uses, known)} "
             "A stage of your own is written module:function, without '.py'."

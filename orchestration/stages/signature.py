@@ -1,5 +1,6 @@
 """Reads a stage's signature as its schema."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -69,6 +70,7 @@ def read_signature(target: str) -> Signature:
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
         raise UsageError(f"{target} must be a plain function, without 'async' or 'yield'.")
 
+    declaration = getattr(function, ATTRIBUTE)
     inputs, options = {}, {}
     for parameter in parameters[1:]:
         place = f"parameter '{parameter.name}' of {target}"
@@ -77,9 +79,11 @@ def read_signature(target: str) -> Signature:
             options[parameter.name] = _option(annotation, parameter.default, place)
         elif parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
             inputs[parameter.name] = _input(hints.get(parameter.name, Path), parameter, place)
+        elif parameter.kind is parameter.VAR_KEYWORD and declaration.settings:
+            further = settings_options(declaration.settings).items()
+            options |= {name: option for name, option in further if name not in options}
         else:
             raise UsageError(f"{place} cannot be set by name. Name every input and option.")
-    declaration = getattr(function, ATTRIBUTE)
     for name in declaration.on_demand:
         if name not in inputs:
             raise UsageError(
@@ -89,8 +93,23 @@ def read_signature(target: str) -> Signature:
     return Signature(target, function, declaration, inputs, options)
 
 
+def settings_options(kind: type) -> dict[str, Option]:
+    """The fields of a dataclass as options, bar those that it lists as `fixed`."""
+    hints, options = get_type_hints(kind, include_extras=True), {}
+    for field in dataclasses.fields(kind):
+        default = field.default_factory() if callable(field.default_factory) else field.default
+        default = REQUIRED if default is dataclasses.MISSING else default
+        if field.init and field.name not in getattr(kind, "fixed", ()):
+            place = f"field '{field.name}' of {kind.__name__}"
+            options[field.name] = _option(hints[field.name], default, place)
+    return options
+
+
 def selections(annotation: Any, value: Any) -> Iterator[tuple[Named, str]]:
-    """Each text within `value` that its annotation marks as `Named`."""
+    """Each text within `value` that its annotation marks as `Named`.
+
+    A model whose fields imply further code gives those pairs from its method `further_code`.
+    """
     origin, arguments = get_origin(annotation), get_args(annotation)
     inner: Iterable[tuple[Any, Any]] = ()
     if origin is Annotated:
@@ -102,6 +121,7 @@ def selections(annotation: Any, value: Any) -> Iterator[tuple[Named, str]]:
     elif (fields := fields_of(value)) is not None or is_typeddict(annotation):
         hints = get_type_hints(annotation if fields is None else type(value), include_extras=True)
         inner = [(hints.get(name), item) for name, item in (fields or value or {}).items()]
+        yield from getattr(value, "further_code", tuple)()
     elif isinstance(value, dict) and len(arguments) == 2:
         inner = [each for pair in value.items() for each in zip(arguments, pair, strict=True)]
     elif isinstance(value, list | tuple | set | frozenset) and arguments:

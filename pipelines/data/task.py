@@ -5,13 +5,13 @@ from typing import Annotated
 from pydantic import Field
 
 from retentia.components.tasks.table import TASKS, build_task
-from retentia.orchestration import Context, Named, stage
-from retentia.pipelines.choice import Choice
+from retentia.orchestration import Context, stage
+from retentia.pipelines.choice import Choice, named
 
 
 class TaskChoice(Choice):
     table = TASKS
-    name: Annotated[str, Named(TASKS.code)]
+    name: Annotated[str, named(TASKS)]
 
 
 @stage(cpu=1)

@@ -7,13 +7,13 @@ from typing import Annotated
 from retentia.components.incremental.intents import load_groups
 from retentia.components.incremental.table import METHODS
 from retentia.components.models.precision import Dtype
-from retentia.orchestration import Context, Named, stage
-from retentia.pipelines.choice import Choice
+from retentia.orchestration import Context, stage
+from retentia.pipelines.choice import Choice, named
 
 
 class MethodChoice(Choice):
     table = METHODS
-    name: Annotated[str, Named(METHODS.code)]
+    name: Annotated[str, named(METHODS)]
 
 
 _HOPE = MethodChoice(name="hope")

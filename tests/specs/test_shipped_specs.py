@@ -56,6 +56,20 @@ def test_every_shipped_spec_fits_the_schema_as_written_and_resolved(spec, valida
         ({"uses": "cortex.consolidate", "with": {"width": "wide"}}, False),
         ({"uses": "cortex.consolidate", "needs": {"modle": "base"}}, False),
         ({"uses": "cortex.consolidat"}, False),
+        (
+            {
+                "uses": "cortex.consolidate",
+                "with": {"optimizer": {"name": "m3", "options": {"period": 4}}},
+            },
+            True,
+        ),
+        (
+            {
+                "uses": "cortex.consolidate",
+                "with": {"optimizer": {"name": "muon", "options": {"period": 4}}},
+            },
+            False,
+        ),
         ({"uses": "edit.batch", "with": {"method": "rome"}}, True),
         ({"uses": "edit.batch", "with": {"method": {"name": "mine:Editor"}}}, True),
         ({"uses": "edit.batch", "with": {"method": "roam"}}, False),

@@ -8,10 +8,14 @@ from retentia.components.streaming.level_settings import LevelSettings
 
 @dataclass(frozen=True)
 class ContinuumSettings(LevelSettings):
-    """Each level is as wide as the architecture's `ffn_width`."""
+    """The continuum memory system. Each level is as wide as the architecture's `ffn_width`.
 
-    # sequential: a chain. nested: a chain whose levels start anew with each period of the next.
-    # independent: all take one input, and their outputs are summed with learned weights.
+    Args:
+        variant: `sequential` chains the levels. `nested` also starts each anew with every period of
+            the next. `independent` gives all one input, and sums their outputs with learned
+            weights.
+    """
+
     variant: Literal["sequential", "nested", "independent"] = "sequential"
 
     def describe(self, width: int, layers: int) -> dict[str, Any]:

@@ -8,12 +8,23 @@ from retentia.components.naming import check_positive
 
 @dataclass(frozen=True)
 class MixtureSettings:
+    """A mixture of experts, balanced by a bias on the router.
+
+    Args:
+        experts: How many routed experts a layer has.
+        active: How many of them a token goes to.
+        shared: How many more every token goes to.
+        width: The width of one expert. By default the model's.
+        dense_layers: So many first layers have a dense FFN instead.
+        balance: How far the balancing bias moves in a step.
+    """
+
     experts: int = 8
-    active: int = 2  # how many a token goes to
-    shared: int = 1  # how many more every token goes to
-    width: int | None = None  # of one expert; by default the model's width
-    dense_layers: int = 0  # so many first layers have a dense FFN instead
-    balance: float = 1e-3  # how far the balancing bias moves in a step
+    active: int = 2
+    shared: int = 1
+    width: int | None = None
+    dense_layers: int = 0
+    balance: float = 1e-3
 
     def __post_init__(self) -> None:
         check_positive(self, "experts", "active", "width")

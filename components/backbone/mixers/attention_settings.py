@@ -9,12 +9,19 @@ from retentia.components.naming import check_positive
 
 @dataclass(frozen=True)
 class SoftmaxSettings(HeadSettings):
-    """What attention and MLA share."""
+    """What attention and MLA share.
 
-    rope_base: float | None = 10_000.0  # None: no position encoding
-    window: int | None = None  # how many tokens a windowed layer sees, its own included
-    full_every: int = 4  # with a window, every such layer from the first sees all; 0 for none
-    head_gates: bool = False  # a sigmoid gate for each head, before the output projection
+    Args:
+        rope_base: The base of the rotary position encoding. Null for none.
+        window: How many tokens a windowed layer sees, its own included.
+        full_every: With a window, every such layer from the first sees all tokens; 0 for none.
+        head_gates: A sigmoid gate for each head, before the output projection.
+    """
+
+    rope_base: float | None = 10_000.0
+    window: int | None = None
+    full_every: int = 4
+    head_gates: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -34,7 +41,13 @@ class SoftmaxSettings(HeadSettings):
 
 @dataclass(frozen=True)
 class AttentionSettings(SoftmaxSettings):
-    key_heads: int | None = None  # fewer than `heads` gives grouped queries
+    """Softmax attention.
+
+    Args:
+        key_heads: Fewer than `heads` gives grouped queries.
+    """
+
+    key_heads: int | None = None
 
     def describe(self, width: int, layers: int) -> dict[str, Any]:
         check_positive(self, "key_heads")

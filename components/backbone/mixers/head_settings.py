@@ -8,8 +8,15 @@ from retentia.components.naming import check_positive
 
 @dataclass(frozen=True)
 class HeadSettings:
+    """A mixer that works in several heads.
+
+    Args:
+        heads: The number of heads.
+        head_size: By default the model's width over `heads`.
+    """
+
     heads: int = 4
-    head_size: int | None = None  # by default the width over the heads
+    head_size: int | None = None
 
     def __post_init__(self) -> None:
         check_positive(self, "heads", "head_size")

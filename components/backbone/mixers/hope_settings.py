@@ -12,8 +12,15 @@ PROJECTIONS: tuple[Memory, ...] = ("k", "v", "q", "eta", "alpha")
 
 @dataclass(frozen=True)
 class SelfModifyingSettings(MemorySettings):
-    projection_chunk: int | None = None  # of the five that project; by default `chunk`, main's
-    adaptive: tuple[Memory, ...] = (*PROJECTIONS, "main")  # the others keep their initial weights
+    """Hope's self-modifying Titans, whose projections are memories too.
+
+    Args:
+        projection_chunk: The chunk of the five memories that project. By default `chunk`.
+        adaptive: The memories that learn in context. The others keep their initial weights.
+    """
+
+    projection_chunk: int | None = None
+    adaptive: tuple[Memory, ...] = (*PROJECTIONS, "main")
 
     def __post_init__(self) -> None:
         super().__post_init__()

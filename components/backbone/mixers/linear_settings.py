@@ -8,7 +8,13 @@ from retentia.components.naming import check_positive
 
 @dataclass(frozen=True)
 class LinearAttentionSettings(HeadSettings):
-    chunk: int = 64  # tokens at once, which changes only the speed
+    """Linear attention (arXiv 2006.16236).
+
+    Args:
+        chunk: Tokens computed at once, which changes only the speed.
+    """
+
+    chunk: int = 64
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -17,7 +23,14 @@ class LinearAttentionSettings(HeadSettings):
 
 @dataclass(frozen=True)
 class DeltaNetSettings(LinearAttentionSettings):
-    beta_max: float = 1.0  # 2 allows negative eigenvalues, which parity needs (arXiv 2411.12537)
+    """DeltaNet (arXiv 2406.06484).
+
+    Args:
+        beta_max: The largest β. 2 allows negative eigenvalues, which parity needs (arXiv
+            2411.12537).
+    """
+
+    beta_max: float = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -27,4 +40,4 @@ class DeltaNetSettings(LinearAttentionSettings):
 
 @dataclass(frozen=True)
 class CombaSettings(LinearAttentionSettings):
-    pass
+    """Comba (arXiv 2506.02475)."""

@@ -7,7 +7,13 @@ from retentia.components.naming import check_positive
 
 @dataclass(frozen=True)
 class LSTMSettings:
-    cells: int | None = None  # by default the width
+    """PyTorch's LSTM.
+
+    Args:
+        cells: The size of its state. By default the model's width.
+    """
+
+    cells: int | None = None
 
     def __post_init__(self) -> None:
         check_positive(self, "cells")

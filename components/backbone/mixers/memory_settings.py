@@ -14,19 +14,40 @@ Moment = Literal["chunk", "token", "written"]
 
 @dataclass(frozen=True)
 class MemorySettings(HeadSettings):
-    form: Literal["mlp", "matrix"] = "mlp"  # M(z) = z + A SiLU(B z), or W z
-    expansion: int = 2  # the MLP's hidden size, in head sizes
+    """An associative memory that learns in context.
+
+    Args:
+        form: `mlp` is M(z) = z + A SiLU(B z), and `matrix` is W z.
+        expansion: The MLP's hidden size, in head sizes.
+        rule: `hebbian` descends −⟨M(k), v⟩ and `delta` the squared error. `dgd` also erases along
+            its input.
+        chunk: Errors are taken at the weights of a chunk's start, so its length changes the
+            function.
+        read: A query meets the weights of its `chunk`'s start, those before its own `token`, or
+            those after that is `written`.
+        step: `proximal` is γ = η/(1 + η‖u‖²), and `literal` η/max(1, ‖u‖²).
+        clip: Cut an error that is longer than 1 to that length.
+        anchor: What retention and erasure lead back to: the initial weights, or zero.
+        momentum: μ. 0 leaves momentum out.
+        decay: Whether α may be below 1.
+        eta_max: The largest η.
+        eta_bias: η starts near `eta_max` times the sigmoid of this.
+        alpha_bias: α starts near the sigmoid of this.
+    """
+
+    form: Literal["mlp", "matrix"] = "mlp"
+    expansion: int = 2
     rule: Rule = "dgd"
-    chunk: int = 64  # errors are taken at the weights of its start, so it changes the function
+    chunk: int = 64
     read: Moment = "chunk"
-    step: Literal["proximal", "literal"] = "proximal"  # γ = η/(1 + η|u|²), or η/max(1, |u|²)
-    clip: bool = True  # an error longer than 1 is cut to that length
-    anchor: Literal["init", "zero"] = "init"  # what retention and erasure lead back to
-    momentum: float = 0.9  # μ
-    decay: bool = True  # whether α may be below 1
+    step: Literal["proximal", "literal"] = "proximal"
+    clip: bool = True
+    anchor: Literal["init", "zero"] = "init"
+    momentum: float = 0.9
+    decay: bool = True
     eta_max: float = 1.0
-    eta_bias: float = -4.0  # η starts near eta_max · sigmoid of this
-    alpha_bias: float = 7.0  # α starts near sigmoid of this
+    eta_bias: float = -4.0
+    alpha_bias: float = 7.0
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,10 +9,18 @@ from retentia.components.naming import check_positive
 
 @dataclass(frozen=True)
 class LatentAttentionSettings(SoftmaxSettings):
+    """Multi-head latent attention.
+
+    Args:
+        query_rank: The latent of the queries. By default half the model's width.
+        key_rank: The latent of keys and values. By default a quarter of the width.
+        rope_size: The size of a query's rotated part, and of the one key that all heads share.
+    """
+
     head_gates: bool = True
-    query_rank: int | None = None  # by default half the width
-    key_rank: int | None = None  # the latent of keys and values; by default a quarter of the width
-    rope_size: int = 16  # of the rotated part of a query, and of the one key that all heads share
+    query_rank: int | None = None
+    key_rank: int | None = None
+    rope_size: int = 16
 
     def ranks(self, width: int) -> tuple[int, int]:
         return self.query_rank or -(-width // 2), self.key_rank or -(-width // 8) * 2

@@ -7,7 +7,11 @@ from retentia.components.backbone.mixers.memory_settings import MemorySettings, 
 
 @dataclass(frozen=True)
 class TitansSettings(MemorySettings):
-    """`momentum` is where a gate for each token starts. 0 leaves momentum out."""
+    """Titans (arXiv 2501.00663): one memory behind fixed projections.
+
+    Args:
+        momentum: Where each token's momentum gate starts. 0 leaves momentum out.
+    """
 
     rule: Rule = "delta"
     read: Moment = "written"

@@ -12,15 +12,30 @@ MixKind = Literal["identity", "sinkhorn", "free"]
 
 @dataclass(frozen=True)
 class SimpleHCSettings:
-    streams: int = 4  # n
-    group: int = 4  # K: the sublayers that take their gates from one state
+    """SimpleHC (arXiv 2611.05984).
+
+    Args:
+        streams: n, the number of residual streams.
+        group: K, the sublayers that take their gates from one state.
+        read: The read gates come from the `full` state, or from each `stream` alone. `fixed` reads
+            1/n.
+        write: The same for the write gates. `fixed` writes 1.
+        mix: The matrix that mixes the streams. `free` has no constraint.
+        reuse_gates: One read gate and one write gate for a whole group.
+        corrections: A sublayer sees the outputs of earlier ones in its group.
+        rounds: Sinkhorn's iterations.
+        last_axis: The axis that Sinkhorn normalises last, which alone sums to 1 exactly.
+    """
+
+    streams: int = 4
+    group: int = 4
     read: GateKind = "full"
     write: GateKind = "full"
     mix: MixKind = "identity"
-    reuse_gates: bool = False  # one read and one write gate for a whole group
-    corrections: bool = True  # a sublayer sees the outputs of earlier ones in its group
-    rounds: int = 20  # of Sinkhorn
-    last_axis: Literal["columns", "rows"] = "columns"  # the one that sums to 1 exactly
+    reuse_gates: bool = False
+    corrections: bool = True
+    rounds: int = 20
+    last_axis: Literal["columns", "rows"] = "columns"
 
     def __post_init__(self) -> None:
         check_positive(self, "streams", "group", "rounds")
@@ -35,9 +50,13 @@ class SimpleHCSettings:
 
 @dataclass(frozen=True)
 class IdentityHCSettings(SimpleHCSettings):
+    """identityHC (arXiv 2611.05984): mHC whose streams are not mixed."""
+
     group: int = 1
 
 
 @dataclass(frozen=True)
 class MHCSettings(IdentityHCSettings):
+    """Manifold-constrained hyper-connections (arXiv 2512.24880)."""
+
     mix: MixKind = "sinkhorn"
