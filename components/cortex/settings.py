@@ -92,6 +92,6 @@ def _parse_layers(text: str) -> tuple[str, str]:
 
 
 WRITES = {
-    "structural": "retentia.components.cortex.structural:StructuralWrite",
-    "synaptic": "retentia.components.cortex.synaptic:SynapticWrite",
+    "structural": "retentia.components.cortex.writes.structural:StructuralWrite",
+    "synaptic": "retentia.components.cortex.writes.synaptic:SynapticWrite",
 }

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from retentia.components.cortex.consolidation import train_writes
 from retentia.components.cortex.distillation import Distillation
-from retentia.components.cortex.structural import StructuralWrite
 from retentia.components.cortex.targets import Batches, Target, compute_targets, pack_limit
+from retentia.components.cortex.writes.structural import StructuralWrite
 from retentia.components.data.examples import Example, encode_example
 from retentia.components.data.records import normalised
 from retentia.components.editing.cortex.editor import CortexEditor, counted

@@ -89,6 +89,6 @@ def test_what_has_no_closed_form_is_refused():
         replace(SETTINGS, write="synaptic")
     with pytest.raises(ValueError, match="leave attention untrained"):
         replace(SETTINGS, attention=True)
-    own = "retentia.components.cortex.synaptic:SynapticWrite"
+    own = "retentia.components.cortex.writes.synaptic:SynapticWrite"
     with pytest.raises(ValueError, match="`features` and `set_down`"):
         distance(tiny_layout("llama"), replace(SETTINGS, write=own))

@@ -8,8 +8,8 @@ from retentia.components.cortex import silence
 from retentia.components.cortex.consolidation import consolidate_lessons
 from retentia.components.cortex.distillation import Distillation
 from retentia.components.cortex.settings import ConsolidationSettings
-from retentia.components.cortex.structural import StructuralWrite
 from retentia.components.cortex.targets import Lesson, compute_targets
+from retentia.components.cortex.writes.structural import StructuralWrite
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta
 from tests.components.training.recorder import Recorder

@@ -141,7 +141,7 @@ def test_an_example_longer_than_the_models_window_is_named(run, tmp_path):
 
 
 def test_a_write_can_be_named_by_module(run):
-    own = run(FACTS, write="retentia.components.cortex.synaptic:SynapticWrite")
+    own = run(FACTS, write="retentia.components.cortex.writes.synaptic:SynapticWrite")
     assert delta_bytes(own) == delta_bytes(run(FACTS, write="synaptic"))
 
 

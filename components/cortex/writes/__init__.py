@@ -1,0 +1,1 @@
+"""The trainable changes to an FFN, one a module."""
