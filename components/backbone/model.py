@@ -33,7 +33,7 @@ from retentia.components.backbone.interface import (
     RetentiaConfig,
     Sublayer,
 )
-from retentia.components.models.prefill import CACHE
+from retentia.components.models.context import CACHE
 from retentia.components.streaming.levels import own_levels
 from retentia.components.streaming.reader import read_stream
 

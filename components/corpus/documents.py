@@ -1,19 +1,21 @@
 """The documents in text, JSON Lines and Parquet files and in datasets, a little at a time."""
 
-import gzip
 import json
-import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO, cast
 
-from retentia.components.data.files import beginning, format_suffix
 from retentia.components.data.hub_datasets import Location, load_splits
 from retentia.components.data.messages import DataError, Note, listing, quoted
-from retentia.components.data.text import split_lines, text_chunks, unify_line_ends
+from retentia.components.data.text import (
+    beginning,
+    format_suffix,
+    open_unpacked,
+    split_lines,
+    text_chunks,
+    unify_line_ends,
+)
 
 Document = Iterable[bytes]  # UTF-8, in pieces
 Row = tuple[str, object]  # its place, for messages, and its fields
@@ -39,7 +41,7 @@ def list_files(paths: Sequence[Path], note: Note) -> list[Path]:
 def read_documents(files: Iterable[Path], column: str, note: Note) -> Iterator[Document]:
     """A document is a text file or a row. Each must be used up before the next is asked for."""
     for path in files:
-        with _open(path) as stream:
+        with open_unpacked(path) as stream:
             is_parquet = beginning(stream).startswith(b"PAR1")
         if is_parquet or format_suffix(path) == ".parquet":
             yield from row_documents(_parquet_rows(path, column), column, str(path), note)
@@ -113,22 +115,8 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
             yield path
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[IO[bytes]]:
-    with path.open("rb") as stream:
-        if not beginning(stream).startswith(b"\x1f\x8b"):
-            yield stream
-            return
-        try:
-            with gzip.open(stream) as archive:
-                yield cast(IO[bytes], archive)
-        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
-            problem = f"the gzip archive is damaged or cut short ({error}). Get it again."
-            raise DataError.at(path, None, problem) from None
-
-
 def _text(path: Path, note: Note) -> Iterator[str]:
-    with _open(path) as stream:
+    with open_unpacked(path) as stream:
         yield from text_chunks(path, stream, note)
 
 
@@ -151,7 +139,7 @@ def _parquet_rows(path: Path, column: str) -> Iterator[Row]:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with _open(path) as stream:
+    with open_unpacked(path) as stream:
         try:
             # With a buffer, a large row group is read page by page.
             file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False)

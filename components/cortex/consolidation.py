@@ -15,10 +15,10 @@ from retentia.components.cortex.distillation import Distillation, collect_delta
 from retentia.components.cortex.settings import ConsolidationSettings
 from retentia.components.cortex.targets import Batches, Lesson, Target, align, compute_targets
 from retentia.components.data.examples import Example
+from retentia.components.models.context import window_size
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import Delta
 from retentia.components.models.folder import save_tensors
-from retentia.components.models.window import window_size
 from retentia.components.training.reporting import Reporter
 from retentia.components.training.resuming import Checkpoint, section_of
 from retentia.components.training.trainer import stage_trainer

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice, starmap
 from pathlib import Path
 
-from retentia.components.data.columns import Columns
-from retentia.components.data.grid import (
+from retentia.components.data.columns import (
     HEADER_SEARCH_LINES,
+    Columns,
     Header,
     choose_header,
     note_titles,

@@ -7,14 +7,22 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from retentia.components.data.benchmarks import (
+    COUNTERFACT_COLUMNS,
+    KNOWEDIT_COLUMNS,
+    MQUAKE_COLUMNS,
+    ZSRE_COLUMNS,
+    case_edits,
+    counterfact_edit,
+    knowedit_edits,
+    read_case,
+    with_new_answer,
+    zsre_edit,
+)
 from retentia.components.data.columns import ANSWER_SYNONYMS, QUESTION_SYNONYMS, Columns
-from retentia.components.data.counterfact import COUNTERFACT_COLUMNS, counterfact_edit
-from retentia.components.data.knowedit import KNOWEDIT_COLUMNS, knowedit_edits
 from retentia.components.data.messages import DataError, Note, listing, on_lines, quoted, warn
-from retentia.components.data.mquake import MQUAKE_COLUMNS, case_edits, read_case
 from retentia.components.data.records import Record, still_valid
 from retentia.components.data.table import Row, read_table
-from retentia.components.data.zsre import ZSRE_COLUMNS, with_new_answer, zsre_edit
 
 FACT_COLUMNS = Columns(
     required=("question", "answer"),

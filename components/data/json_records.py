@@ -7,9 +7,9 @@ from itertools import chain
 from pathlib import Path
 from typing import TypeAlias
 
-from retentia.components.data.columns import Columns, best_layout
-from retentia.components.data.files import format_suffix
-from retentia.components.data.messages import DataError, Note, listing, quoted
+from retentia.components.data.columns import Columns, best_layout, note_ignored
+from retentia.components.data.messages import DataError, Note, quoted
+from retentia.components.data.text import format_suffix
 
 # There are no numbers: 1.50 is read as "1.50", since a float would turn it into 1.5.
 Value: TypeAlias = "str | bool | list[Value] | dict[str, Value] | None"
@@ -49,8 +49,8 @@ def _by_column(
     columns.check_headers(path, list(dict.fromkeys(key for keys in shapes for key in keys)))
     found = [column for own in shapes.values() for column in own.values()]
     ignored = (key for keys, own in shapes.items() for i, key in enumerate(keys) if i not in own)
-    if unknown := [columns.describe_unknown(key, found) for key in dict.fromkeys(ignored)]:
-        note(f"{path.name}: ignored the key{'s' * (len(unknown) > 1)} {listing(unknown)}.")
+    unknown = [columns.describe_unknown(key, found) for key in dict.fromkeys(ignored)]
+    note_ignored(path, "key", unknown, note)
 
 
 class _Window:

@@ -11,11 +11,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from retentia.components.data.columns import Columns, best_layout
-from retentia.components.data.files import check_size
+from retentia.components.data.columns import Columns, best_layout, note_ignored
 from retentia.components.data.json_records import Record, Value
-from retentia.components.data.messages import DataError, Note, listing, quoted
-from retentia.components.data.text import unify_line_ends
+from retentia.components.data.messages import DataError, Note, quoted
+from retentia.components.data.text import check_size, unify_line_ends
 
 _BATCH_ROWS = 256
 _FLOATS: dict[int, type[np.floating]] = {16: np.float16, 32: np.float32, 64: np.float64}
@@ -41,8 +40,7 @@ def split_parquet(
         for i, name in enumerate(names)
         if i not in positions and not name.startswith("__index_level_")  # a data frame's index
     ]
-    if unknown:
-        note(f"{path.name}: ignored the column{'s' * (len(unknown) > 1)} {listing(unknown)}.")
+    note_ignored(path, "column", unknown, note)
     return columns, _rows(path, file, {names[i]: x for i, x in positions.items()}, note)
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from retentia.components.data.columns import QUESTION_SYNONYMS, Columns
 from retentia.components.data.messages import Note, warn
-from retentia.components.data.table import is_table, read_table
-from retentia.components.data.text import read_text, without_fence
+from retentia.components.data.table import is_table, read_table, without_fence
+from retentia.components.data.text import read_text
 
 QUESTION_COLUMNS = Columns(("question",), synonyms={"question": QUESTION_SYNONYMS})
 

@@ -10,12 +10,19 @@ from typing import IO
 
 from retentia.components.data.columns import Columns
 from retentia.components.data.delimited import split_rows
-from retentia.components.data.files import beginning, format_suffix, open_bytes
 from retentia.components.data.json_records import SUFFIXES, Value, is_json, split_objects
 from retentia.components.data.messages import DataError, Note, listing, on_lines, quoted
-from retentia.components.data.text import split_lines, text_chunks, without_fence
+from retentia.components.data.text import (
+    beginning,
+    format_suffix,
+    open_bytes,
+    split_lines,
+    text_chunks,
+)
 
 TABLE_SUFFIXES = (".csv", ".tsv", *SUFFIXES, ".parquet", ".xlsx", ".xlsm")
+_OPENING_FENCE = re.compile(r"\A(\s*)```\w* *(?=\n)")
+_CLOSING_FENCE = re.compile(r"\n```\s*\Z")
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +65,14 @@ class Row:
         if not texts:
             raise self._empty(column)
         return texts
+
+    def is_test(self) -> bool:
+        """By the optional column `split`, in which an empty cell means training."""
+        split = self.optional("split") or "train"
+        if split.casefold() not in ("train", "training", "test"):
+            problem = f"'split' is {quoted(split)}. Write train or test, or remove the record."
+            raise self.error(problem)
+        return split.casefold() == "test"
 
     def _empty(self, column: str) -> DataError:
         return self.error(f"{column!r} is empty. Fill it in, or remove the record.")
@@ -123,6 +138,17 @@ def read_table(
             "replaced by their plain forms, which look the same but are other tokens to a model."
         )
     return possible[renamed.index(layout)], rows
+
+
+def without_fence(path: Path, chunks: Iterator[str], note: Note) -> Iterator[str]:
+    """Drop the Markdown code fence that a chat puts around a table. Lines keep their numbers."""
+    held, fenced = _OPENING_FENCE.subn(r"\1", next(chunks, ""))
+    if fenced:
+        note(f"{path.name}: skipped the Markdown code fence around the text.")
+    for chunk in chunks:
+        yield held
+        held = chunk
+    yield _CLOSING_FENCE.sub("\n", held) if fenced else held
 
 
 def _with_columns(

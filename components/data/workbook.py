@@ -6,18 +6,22 @@ import zipfile
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from itertools import count, islice
 from pathlib import Path
 from typing import IO
+from xml.etree.ElementTree import Element
 
 from openpyxl.cell.read_only import EMPTY_CELL, ReadOnlyCell
 from openpyxl.reader.excel import ExcelReader
 from openpyxl.utils import get_column_letter
+from openpyxl.utils.cell import coordinate_to_tuple
+from openpyxl.worksheet.cell_range import CellRange
+from openpyxl.xml.functions import iterparse
 
-from retentia.components.data.columns import Columns
-from retentia.components.data.files import check_size
-from retentia.components.data.grid import (
+from retentia.components.data.columns import (
     HEADER_SEARCH_LINES,
+    Columns,
     Header,
     choose_header,
     note_titles,
@@ -25,13 +29,21 @@ from retentia.components.data.grid import (
 )
 from retentia.components.data.messages import DataError, Note, listing, on_lines, quoted
 from retentia.components.data.number_formats import UnknownSpellingError, shown
-from retentia.components.data.sheet_features import SheetFeatures, scan_sheet
-from retentia.components.data.text import unify_line_ends
+from retentia.components.data.text import check_size, unify_line_ends
 
 _RETYPE = "format the cell as Text and type it again."
 _CONTROL_CHARACTER = re.compile("_x(00[01][0-9A-F])_")  # as Excel writes a carriage return
 
 Rows = Iterator[Sequence[ReadOnlyCell]]
+
+
+@dataclass
+class SheetFeatures:
+    """What openpyxl does not tell about a worksheet when it streams the values."""
+
+    merged: list[CellRange] = field(default_factory=list)
+    hidden_rows: set[int] = field(default_factory=set)
+    uncalculated: set[tuple[int, int]] = field(default_factory=set)  # rows and columns, from 1
 
 
 def split_workbook(
@@ -46,7 +58,7 @@ def split_workbook(
     with _reading(path):
         settings = book.archive.read(book.parser.workbook_part_name)
         part = next(link.target for own, link in book.parser.find_sheets() if own.name == name)
-        features = scan_sheet(
+        features = _scan_sheet(
             book.archive.open(part), placeholders=b'fullCalcOnLoad="1"' in settings
         )
     rows = _rows(path, book, name)
@@ -196,3 +208,30 @@ def _is_plain(value: object, text: str) -> bool:
 def _raw(cell: ReadOnlyCell) -> str:
     text = "" if cell.value is None else str(cell.value)
     return unify_line_ends(_CONTROL_CHARACTER.sub(lambda x: chr(int(x[1], 16)), text)).strip()
+
+
+def _scan_sheet(xml: IO[bytes], *, placeholders: bool) -> SheetFeatures:
+    """With `placeholders`, the workbook's writer put 0 for the results that it did not compute."""
+    features, row = SheetFeatures(), 0
+    for _, element in iterparse(xml):
+        tag = element.tag.rpartition("}")[2]
+        if tag == "mergeCell":
+            features.merged.append(CellRange(element.get("ref")))
+        elif tag == "row":
+            row, column = int(element.get("r", row + 1)), 0
+            if element.get("hidden") in ("1", "true"):
+                features.hidden_rows.add(row)
+            for cell in element:
+                column = coordinate_to_tuple(cell.get("r"))[1] if cell.get("r") else column + 1
+                if _lacks_result(cell, placeholders):
+                    features.uncalculated.add((row, column))
+            element.clear()
+    return features
+
+
+def _lacks_result(cell: Element, placeholders: bool) -> bool:
+    parts = {part.tag.rpartition("}")[2]: part.text for part in cell}
+    if "f" not in parts or "is" in parts:
+        return False
+    is_empty_text = cell.get("t") == "str" and "v" in parts
+    return (placeholders and parts["v"] == "0") if parts.get("v") else not is_empty_text

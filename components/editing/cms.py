@@ -6,10 +6,9 @@ from retentia.components.data.examples import Example
 from retentia.components.data.records import Record
 from retentia.components.editing.cms_settings import ContinuumEditorSettings
 from retentia.components.editing.interface import Bench, Case, Change, Editor
-from retentia.components.models.chat import Chat, encode_prompt
-from retentia.components.models.continuation import encode_turn
+from retentia.components.models.chat import Chat, encode_prompt, encode_turn
+from retentia.components.models.context import check_window
 from retentia.components.models.packing import shared_length
-from retentia.components.models.window import check_window
 from retentia.components.streaming.learner import Learner
 from retentia.components.streaming.levels import ffn_levels
 

@@ -22,9 +22,9 @@ from retentia.components.data.holdout import without_held_out
 from retentia.components.data.records import Record, taught
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.models.chat import Chat, encode_prompt
+from retentia.components.models.context import check_window
 from retentia.components.models.delta import Delta, has_effect, merge_delta, merged
 from retentia.components.models.folder import save_tensors
-from retentia.components.models.window import check_window
 
 _ACCOUNT, _DELTA, _KEPT = "account.json", "delta.safetensors", "kept.safetensors"
 _ADVICE = "The edits before it are kept, and `diverged: skip` goes on without it."

@@ -32,10 +32,10 @@ from retentia.components.editing.recite_keys import (
     whitening,
 )
 from retentia.components.editing.recite_settings import ReciteSettings
+from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.ffn import FFN, read_matrices
 from retentia.components.models.packing import Pack, pack_sequences
-from retentia.components.models.window import check_window
 
 _OPENING_VETO = 50.0
 _TOKEN_VETO = 30.0

@@ -12,9 +12,9 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.data.records import Record
-from retentia.components.models.continuation import encode_continuation
+from retentia.components.models.chat import encode_continuation
+from retentia.components.models.context import window_size
 from retentia.components.models.generation import Progress
-from retentia.components.models.window import window_size
 
 FACETS = ("efficacy", "paraphrase", "neighbourhood")
 BATCH_ROWS = 64

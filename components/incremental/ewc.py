@@ -18,7 +18,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from retentia.components.incremental.ewc_settings import EWCSettings
 from retentia.components.incremental.intents import Labelled
 from retentia.components.incremental.interface import Classifier
-from retentia.components.models.window import check_window
+from retentia.components.models.context import check_window
 from retentia.components.streaming.level_settings import ConversionSettings
 from retentia.components.streaming.levels import ffn_levels, offsets_added
 from retentia.components.streaming.reader import plain_forward

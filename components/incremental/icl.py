@@ -9,7 +9,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from retentia.components.incremental.icl_settings import InContextSettings
 from retentia.components.incremental.intents import Labelled
 from retentia.components.incremental.interface import Classifier, shown
-from retentia.components.models.window import window_size
+from retentia.components.models.context import window_size
 
 
 class InContext(Classifier):

@@ -11,11 +11,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from retentia.components.data.columns import Columns
-from retentia.components.data.files import format_suffix
 from retentia.components.data.messages import DataError, Note, listing, quoted
-from retentia.components.data.splits import is_test
 from retentia.components.data.table import read_table
-from retentia.components.data.text import read_text
+from retentia.components.data.text import format_suffix, read_text
 
 _FILE = "groups.json"
 _SYNONYMS = {
@@ -67,7 +65,7 @@ def _read_rows(
     path: Path, note: Note, columns: dict[str, str] | None, sheet: str | None
 ) -> list[tuple[str, str, bool]]:
     _, rows = read_table(path, [_COLUMNS], note, columns=columns, sheet=sheet)
-    return [(row.required("text"), row.required("label"), is_test(row)) for row in rows]
+    return [(row.required("text"), row.required("label"), row.is_test()) for row in rows]
 
 
 def _read_clinc(path: Path, note: Note) -> list[tuple[str, str, bool]]:

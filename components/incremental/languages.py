@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from retentia.components.data.columns import Columns
 from retentia.components.data.messages import DataError, Note, quoted
-from retentia.components.data.splits import is_test
 from retentia.components.data.table import read_table
 
 _FILE = "languages.json"
@@ -48,7 +47,7 @@ def read_languages(
     for row in read_table(path, [_COLUMNS], note, columns=columns, sheet=sheet)[1]:
         name, *texts = (" ".join(row.required(column).split()) for column in _COLUMNS.required)
         language = found.setdefault(name.casefold(), Language(name, [], []))
-        (language.tests if is_test(row) else language.examples).append(Parallel(*texts))
+        (language.tests if row.is_test() else language.examples).append(Parallel(*texts))
     if len(found) < 2:
         problem = "there is one language. Add a second, to be learned after it."
         raise DataError.at(path, None, problem)

@@ -13,8 +13,8 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.incremental.languages import Language
 from retentia.components.models.chat import Chat
+from retentia.components.models.context import window_size
 from retentia.components.models.generation import Request, generate
-from retentia.components.models.window import window_size
 from retentia.components.streaming.learner import Learner
 from retentia.components.streaming.level_settings import ConversionSettings
 

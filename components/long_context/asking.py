@@ -12,9 +12,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from retentia.components.data.messages import Note, listing
 from retentia.components.evaluation.suites.surprise import Surprise
 from retentia.components.long_context.question import Framing, Question
+from retentia.components.models.context import window_size
 from retentia.components.models.generation import Progress, Request, generate
 from retentia.components.models.likelihood import token_likelihoods
-from retentia.components.models.window import window_size
 
 
 class Outcome(NamedTuple):

@@ -14,10 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from retentia.components.data.columns import Columns
-from retentia.components.data.files import format_suffix
 from retentia.components.data.messages import DataError, Note
 from retentia.components.data.table import read_table
-from retentia.components.data.text import read_text
+from retentia.components.data.text import format_suffix, read_text
 from retentia.components.long_context.question import Question
 
 _EXTRACTION = Columns(("text", "value"), ("key", "doc_id", "file_name"))

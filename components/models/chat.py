@@ -99,10 +99,35 @@ def encode_prompt(tokenizer: PreTrainedTokenizerBase, prompt: Chat) -> list[int]
 
 def encode_reply(tokenizer: PreTrainedTokenizerBase, prompt: Chat, reply: str) -> list[int]:
     """The reply's token ids as the model would write them after the prompt."""
+    return _encode_after(tokenizer, render_prompt(tokenizer, prompt), reply)
+
+
+def encode_continuation(tokenizer: PreTrainedTokenizerBase, prompt: str, answer: str) -> list[int]:
+    """The answer's token ids as the model would write them after a bare prompt and a space."""
+    return _encode_after(tokenizer, prompt, f" {answer}")
+
+
+def encode_turn(tokenizer: PreTrainedTokenizerBase, prompt: Chat, answer: str) -> list[int]:
+    """The answer's token ids as the model's whole reply, with the end of the turn."""
+    space = "" if tokenizer.chat_template else " "
+    return encode_reply(tokenizer, prompt, space + answer) + _end_of_turn(tokenizer)
+
+
+def _encode_after(tokenizer: PreTrainedTokenizerBase, context: str, text: str) -> list[int]:
     # Encoded alone, a text gains a leading space under some tokenizers.
-    text = render_prompt(tokenizer, prompt)
-    before = tokenizer.encode(text, add_special_tokens=False)
-    whole = tokenizer.encode(text + reply, add_special_tokens=False)
+    before = tokenizer.encode(context, add_special_tokens=False)
+    whole = tokenizer.encode(context + text, add_special_tokens=False)
     if whole[: len(before)] == before:
         return whole[len(before) :]
-    return tokenizer.encode(reply, add_special_tokens=False)
+    return tokenizer.encode(text, add_special_tokens=False)
+
+
+def _end_of_turn(tokenizer: PreTrainedTokenizerBase) -> list[int]:
+    # Not always the end of the text: Gemma, for one, has a token for each.
+    if tokenizer.chat_template:
+        turns = [{"role": "user", "content": "Q"}, {"role": "assistant", "content": "\ue000"}]
+        closing = str(tokenizer.apply_chat_template(turns, tokenize=False)).rpartition("\ue000")[2]
+        for token in tokenizer.encode(closing, add_special_tokens=False):
+            if token in tokenizer.added_tokens_decoder:
+                return [token]
+    return [] if tokenizer.eos_token_id is None else [tokenizer.eos_token_id]

@@ -8,9 +8,9 @@ import torch
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.models.chat import Chat, encode_prompt
+from retentia.components.models.context import window_size
 from retentia.components.models.folder import load_model, load_tokenizer
 from retentia.components.models.generation import Request, generate
-from retentia.components.models.window import window_size
 
 _NEXT_TURN = "\nQuestion:"  # where a model without a chat template begins to ask itself
 

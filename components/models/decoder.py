@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 
+from retentia.components.models.context import is_stateful, plain_method
 from retentia.components.models.ffn import FFN
 from retentia.components.models.layout import find_layout, unsupported_architecture
 from retentia.components.models.packing import (
@@ -19,7 +20,6 @@ from retentia.components.models.packing import (
     split_blocks,
     using_tree_attention,
 )
-from retentia.components.models.stateful import is_stateful, plain_method
 
 # A write: from the FFN and its arguments to its output. If it has `attention_products`, those are
 # attached to the layer's attention as well.

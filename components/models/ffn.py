@@ -1,4 +1,4 @@
-"""Reads and replaces the weights of any supported FFN as its matrices G, U and D.
+"""Reads and replaces a layer's weights: single projections, and any supported FFN as G, U and D.
 
 gated     D [act(G x) ⊙ U x]; Phi-3 keeps G above U in one matrix
 plain     D act(U x), as in GPT-2
@@ -6,12 +6,12 @@ experts   a gated FFN for each of E experts, stacked. They are called with x [T,
           routing: the experts that each token goes to, and their weights, both [T, A].
 """
 
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
-
-from retentia.components.models.projection import Projection, find_projections, replace_parameter
+from transformers.pytorch_utils import Conv1D
 
 FFN = nn.Module  # a layer's dense FFN, or its experts without their router
 
@@ -24,6 +24,53 @@ _FORMS = (
 )
 _ACTIVATIONS = ("act_fn", "activation_fn", "act")
 _WIDTHS = ("intermediate_size", "intermediate_dim")
+
+
+@dataclass(frozen=True)
+class Projection:
+    """y = W x + b, whichever way round its module stores W.
+
+    It holds no weight itself, so it stays valid when an edit is merged.
+    """
+
+    module: nn.Linear | Conv1D  # takes [..., in] and gives [..., out]
+
+    @property
+    def weight(self) -> Tensor:
+        """W [out, in], a view of the parameter."""
+        weight = self.module.weight
+        return weight.T if isinstance(self.module, Conv1D) else weight
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.module.bias
+
+    def replace(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        """Give the module a new W [out, in], and a new b if there is one, of any size."""
+        module = self.module
+        if isinstance(module, Conv1D):
+            module.nf, module.nx = weight.shape
+            weight = weight.T
+        else:
+            module.out_features, module.in_features = weight.shape
+        replace_parameter(module, "weight", weight)
+        if bias is not None:
+            replace_parameter(module, "bias", bias)
+
+
+def find_projections(owner: nn.Module, names: dict[str, str]) -> dict[str, Projection]:
+    """Those of `owner`'s children that `names` lists, under the names that it maps them to."""
+    children = {name: getattr(owner, own) for own, name in names.items() if hasattr(owner, own)}
+    return {
+        name: Projection(x) for name, x in children.items() if isinstance(x, nn.Linear | Conv1D)
+    }
+
+
+def replace_parameter(module: nn.Module, name: str, values: Tensor) -> None:
+    """The old parameter is left as it is, for whoever wants to put it back."""
+    old = module.get_parameter(name)
+    values = values.to(old.dtype).contiguous()
+    setattr(module, name, nn.Parameter(values, requires_grad=old.requires_grad))
 
 
 class Matrix(NamedTuple):

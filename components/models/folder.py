@@ -11,6 +11,7 @@ from typing import cast
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -19,7 +20,7 @@ from transformers import (
 )
 
 from retentia.components.models.delta import Delta, merge_delta, merged, pad_ffn
-from retentia.components.models.hub import fetch_model
+from retentia.components.models.hub import fetch_model, quiet_transformers
 from retentia.components.models.manifest import (
     Manifest,
     Variant,
@@ -28,7 +29,6 @@ from retentia.components.models.manifest import (
 )
 from retentia.components.models.own_models import register_own_model, restore_continuum
 from retentia.components.models.precision import Dtype, choose_dtype
-from retentia.components.models.quiet import quiet_transformers
 
 BASE = "base"
 
@@ -126,6 +126,29 @@ def save_edited(
     (folder / BASE).symlink_to(base.absolute(), target_is_directory=True)
     manifest = Manifest("edited", variants=tuple(variants), sequential=sequential, editor=editor)
     write_manifest(folder, replace(manifest, facts=tuple(facts)))
+
+
+def save_trained(
+    model: PreTrainedModel,
+    folder: Path,
+    source: Path | None = None,
+    weights: dict[str, Tensor] | None = None,
+) -> None:
+    """Write a model that was trained here, beside its tokenizer.
+
+    `source` is the model folder that training went on from. `weights` take the place of the
+    model's own, which under FSDP are shards.
+    """
+    weights = dict(weights or model.state_dict())
+    if model.config.tie_word_embeddings:  # gathered, they are no longer one tensor
+        weights.pop("lm_head.weight", None)
+    with quiet_transformers():
+        model.save_pretrained(folder, state_dict=weights)
+    origin = None
+    if source is not None:
+        first = read_manifest([source, *bases(source)][-1])
+        origin = first.trained_from if first.trained else first.name or "a local model"
+    write_manifest(folder, Manifest("weights", trained=True, trained_from=origin))
 
 
 def save_tensors(tensors: Delta, file: Path) -> None:

@@ -7,14 +7,19 @@ from typing import cast
 
 import torch
 from torch import Tensor
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
+from transformers.cache_utils import DynamicLayer
 
 from retentia.components.models.chat import Chat, encode_prompt
-from retentia.components.models.prefill import cache_argument, prefill
-from retentia.components.models.reserved_cache import fewest_moves, reserve
+from retentia.components.models.context import (
+    cache_argument,
+    is_stateful,
+    most_rows,
+    read_prompts,
+    window_size,
+)
+from retentia.components.models.prefill import prefill
 from retentia.components.models.side_memory import choose_routes, routed
-from retentia.components.models.stateful import is_stateful, most_rows, read_prompts
-from retentia.components.models.window import window_size
 
 Progress = Callable[[int, int, str], None]  # done, total, unit
 
@@ -82,6 +87,14 @@ def generate(
     return [replies[index] for index in range(len(requests))]
 
 
+def not_finite(model: PreTrainedModel) -> ValueError:
+    """The error for logits that are NaN or infinite."""
+    return ValueError(
+        "The model's logits are not finite. Its weights have diverged, or overflow in "
+        f"{model.dtype}: lower the learning rate, or use float32."
+    )
+
+
 def _encode(tokenizer: PreTrainedTokenizerBase, request: Request) -> list[int]:
     if request.raw:
         return tokenizer.encode(request.prompt.user + request.prompt.lead)
@@ -123,7 +136,7 @@ def _decode(
         cache = read_prompts(model, begun)
     else:
         cache = prefill(model, begun)
-        reserve(cache, max(1, *(request.max_tokens for request in requests)))
+        _reserve(cache, max(1, *(request.max_tokens for request in requests)))
     lengths = torch.tensor([len(prompt) for prompt in prompts], device=model.device)
     width = max(map(len, prompts))
     mask = torch.arange(width, device=model.device) >= width - lengths[:, None]  # [rows, width]
@@ -141,10 +154,7 @@ def _decode(
         ).logits[:, -1]  # [active, vocabulary]
         best = logits.max(-1)
         if not best.values.isfinite().all():
-            raise ValueError(
-                "The model's logits are not finite. Its weights have diverged, or overflow in "
-                f"{model.dtype}: lower the learning rate, or use float32."
-            )
+            raise not_finite(model)
         keep = []
         for slot, (row, token) in enumerate(zip(active, best.indices.tolist(), strict=True)):
             request, tokens = requests[row], written[row]
@@ -160,7 +170,7 @@ def _decode(
             else:
                 keep.append(slot)
         if keep and len(keep) < len(active):
-            keep = fewest_moves(keep)
+            keep = _fewest_moves(keep)
             index = torch.tensor(keep, device=model.device)
             cache.batch_select_indices(index)
             mask = mask[index]
@@ -186,3 +196,48 @@ def _end_tokens(model: PreTrainedModel, tokenizer: PreTrainedTokenizerBase) -> s
     named = model.generation_config.eos_token_id
     ends = [*(named if isinstance(named, list) else [named]), tokenizer.eos_token_id]
     return {token for token in ends if token is not None}
+
+
+def _reserve(cache: DynamicCache, tokens: int) -> None:
+    """Make room in a filled cache for `tokens` more in each row."""
+    for index, (keys, values, *_) in enumerate(cache):
+        cache.layers[index] = _ReservedLayer(keys, values, tokens)
+
+
+def _fewest_moves(rows: Sequence[int]) -> list[int]:
+    """The rows to keep, in the order in which most of them stay where they are."""
+    kept, beyond = set(rows), (row for row in rows if row >= len(rows))
+    return [slot if slot in kept else next(beyond) for slot in range(len(rows))]
+
+
+class _ReservedLayer(DynamicLayer):
+    """A layer's keys and values, which change in place.
+
+    Transformers' own copies itself whole for each new token and for each row that leaves. With long
+    prompts in a large batch, that takes longer than the model's products.
+    """
+
+    keys: Tensor  # [rows, heads, tokens, head size], a view of the filled part
+    values: Tensor
+
+    def __init__(self, keys: Tensor, values: Tensor, tokens: int) -> None:
+        super().__init__()
+        self.lazy_initialization(keys, values)
+        rows, heads, length, size = keys.shape
+        self._states = keys.new_empty(2, rows, heads, length + tokens, size)
+        self.keys, self.values = self._states[:, :, :, :0]
+        self.update(keys, values)
+
+    def update(
+        self, key_states: Tensor, value_states: Tensor, *_: object, **__: object
+    ) -> tuple[Tensor, Tensor]:
+        rows, start = len(self.keys), self.keys.shape[2]
+        self.keys, self.values = self._states[:, :rows, :, : start + key_states.shape[2]]
+        self.keys[:, :, start:], self.values[:, :, start:] = key_states, value_states
+        return self.keys, self.values
+
+    def batch_select_indices(self, indices: Tensor) -> None:
+        filled = self._states[:, :, :, : self.keys.shape[2]]
+        moved = (indices != torch.arange(len(indices), device=indices.device)).nonzero()[:, 0]
+        filled[:, moved] = filled[:, indices[moved]]
+        self.keys, self.values = filled[:, : len(indices)]

@@ -1,12 +1,13 @@
 """The files of a hub model at one commit, from the local cache where it has them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from huggingface_hub import logging as hub_logging
 from huggingface_hub import snapshot_download
-
-from retentia.components.models.quiet import quiet_transformers
+from transformers import logging
 
 WEIGHTS = "model.safetensors"
 WEIGHTS_INDEX = "model.safetensors.index.json"
@@ -74,3 +75,20 @@ def _download(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
             f"The model '{name}' cannot be downloaded: {cause}. Check its name and the network, "
             "log in with `hf auth login` if it is gated, or name a local folder."
         ) from error
+
+
+@contextmanager
+def quiet_transformers() -> Iterator[None]:
+    """Keeps progress bars and advice out of a stage's output for a block. Errors still show."""
+    bars = logging.is_progress_bar_enabled()
+    verbosity, hub_verbosity = logging.get_verbosity(), hub_logging.get_verbosity()
+    logging.disable_progress_bar()
+    logging.set_verbosity_error()
+    hub_logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        hub_logging.set_verbosity(hub_verbosity)
+        if bars:
+            logging.enable_progress_bar()

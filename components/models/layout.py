@@ -6,8 +6,14 @@ from typing import cast
 from torch import nn
 from transformers import PreTrainedConfig, PreTrainedModel
 
-from retentia.components.models.ffn import FFN, count_experts, ffn_projections, is_supported
-from retentia.components.models.projection import Projection, find_projections
+from retentia.components.models.ffn import (
+    FFN,
+    Projection,
+    count_experts,
+    ffn_projections,
+    find_projections,
+    is_supported,
+)
 
 PROJECTIONS = ("gate_proj", "up_proj", "down_proj")
 _ATTENTION_KINDS = {"full_attention", "sliding_attention"}

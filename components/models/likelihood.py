@@ -1,4 +1,4 @@
-"""Batched log-likelihoods of continuations, with every shared prefix computed once."""
+"""Log-likelihoods and hidden states of continuations, with each shared prefix computed once."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,11 +11,10 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.models.chat import Chat, encode_prompt, encode_reply
-from retentia.components.models.generation import BATCH_TOKENS, Progress
+from retentia.components.models.context import check_window, is_stateful, most_rows
+from retentia.components.models.generation import BATCH_TOKENS, Progress, not_finite
 from retentia.components.models.prefill import prefix_tree, read_tree
 from retentia.components.models.side_memory import choose_routes, routed
-from retentia.components.models.stateful import is_stateful, most_rows
-from retentia.components.models.window import check_window
 
 Pair = tuple[list[int], list[int]]  # the tokens of a context, and of its continuation
 _ROW_TOKENS = 4096  # in a batch of rows, which bounds its logits
@@ -105,10 +104,7 @@ def tree_batches(
 def _score(model: PreTrainedModel, pairs: Sequence[Pair]) -> list[Likelihood]:
     values, best = (_score_rows if is_stateful(model) else _score_tree)(model, pairs)
     if values.isnan().any():
-        raise ValueError(
-            "The model's logits are not finite. Its weights have diverged, or overflow in "
-            f"{model.dtype}: lower the learning rate, or use float32."
-        )
+        raise not_finite(model)
     lengths = [len(continuation) for _, continuation in pairs]
     targets = torch.tensor([token for _, continuation in pairs for token in continuation])
     return [
@@ -160,3 +156,41 @@ def _score_tree(model: PreTrainedModel, pairs: Sequence[Pair]) -> tuple[Tensor, 
 
     read_tree(model, tree, read)
     return values, best
+
+
+@torch.no_grad()
+def middle_states(
+    model: PreTrainedModel,
+    pairs: Sequence[Pair],
+    progress: Progress | None = None,
+    unit: str = "texts",
+) -> Tensor:
+    """[pairs, d]: the stream after half of the layers, averaged over each pair's continuation."""
+    rows = [(*context, *continuation) for context, continuation in pairs]
+    for number, row in enumerate(rows, 1):
+        check_window(model, f"Text {number}", len(row))
+    counted = dict.fromkeys(rows, 0)  # how many of its last states are needed
+    for row, (_, continuation) in zip(rows, pairs, strict=True):
+        counted[row] = max(counted[row], len(continuation))
+    last: dict[tuple[int, ...], Tensor] = {}
+    sliding_window = getattr(model.config.get_text_config(), "sliding_window", None)
+    for batch in tree_batches(sorted(counted), sliding_window):
+        states, paths = _read_states(model, batch)
+        last |= {x: states[path[-counted[x] :]] for x, path in zip(batch, paths, strict=True)}
+        if progress:
+            progress(len(last), len(counted), unit)
+    means = (last[row][-len(own) :].mean(dim=0) for row, (_, own) in zip(rows, pairs, strict=True))
+    return torch.stack(list(means))
+
+
+def _read_states(
+    model: PreTrainedModel, rows: Sequence[tuple[int, ...]]
+) -> tuple[Tensor, list[list[int]]]:
+    tree, chunks = prefix_tree(rows), []
+
+    def read(_: range, inputs: dict[str, Any]) -> None:
+        layers = model.base_model(**inputs, output_hidden_states=True).hidden_states
+        chunks.append(layers[len(layers) // 2][0].float().cpu())
+
+    read_tree(model, tree, read)
+    return torch.cat(chunks), tree.paths

@@ -8,8 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from retentia.components.models.ffn import Matrix
-from retentia.components.models.projection import Projection
+from retentia.components.models.ffn import Matrix, Projection
 
 
 class LowRank(nn.Module):

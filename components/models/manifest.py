@@ -1,9 +1,10 @@
 """The small JSON file that says what a model folder holds. Importing this does not import torch."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any, Literal
+
+from retentia.components.versioned import read_versioned, write_versioned
 
 FORMAT = 1
 MANIFEST = "retentia-model.json"
@@ -35,42 +36,26 @@ class Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     """Write this last: it makes the folder a model folder."""
-    text = json.dumps({"format": FORMAT, **asdict(manifest)}, indent=2)
-    (folder / MANIFEST).write_text(text + "\n", encoding="utf-8")
+    write_versioned(folder / MANIFEST, asdict(manifest), FORMAT)
 
 
 def read_manifest(folder: Path) -> Manifest:
     """A plain Transformers folder has none, and counts as `weights`."""
     path = folder / MANIFEST
-    if not path.is_file():
-        if (folder / "config.json").is_file():
-            return Manifest("weights")
-        raise ValueError(
-            f"{folder} is not a model folder: it has neither config.json nor {MANIFEST}. "
-            "Name a Transformers folder, or a stage that yields a model."
-        )
+    if not path.is_file() and (folder / "config.json").is_file():
+        return Manifest("weights")
+    missing = (
+        f"{folder} is not a model folder: it has neither config.json nor {MANIFEST}. "
+        "Name a Transformers folder, or a stage that yields a model."
+    )
+    stored = read_versioned(path, FORMAT, missing)
     try:
-        stored = json.loads(path.read_text(encoding="utf-8"))
-        if stored["format"] <= FORMAT:
-            variants = tuple(
-                Variant(None if x["records"] is None else tuple(x["records"]), x["delta"])
-                for x in stored["variants"]
-            )
-            return Manifest(
-                stored["kind"],
-                stored["name"],
-                stored["revision"],
-                variants,
-                stored.get("sequential", False),
-                stored.get("editor"),
-                tuple((question, answer) for question, answer in stored.get("facts", ())),
-                stored.get("trained", False),
-                stored.get("trained_from"),
-                stored.get("continuum"),
-            )
+        variants = tuple(
+            Variant(None if x["records"] is None else tuple(x["records"]), x["delta"])
+            for x in stored["variants"]
+        )
+        facts = tuple((question, answer) for question, answer in stored.get("facts", ()))
+        known = {x.name: stored[x.name] for x in fields(Manifest) if x.name in stored}
+        return Manifest(**known | {"variants": variants, "facts": facts})
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error!r}.") from error
-    raise ValueError(
-        f"{path} has model folder format {stored['format']}, and this version of Retentia "
-        f"reads up to format {FORMAT}. Upgrade Retentia."
-    )

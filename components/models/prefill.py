@@ -4,18 +4,16 @@ The prompts form a tree of tokens. The model reads the tree as one unpadded sequ
 token attends only to its ancestors.
 """
 
-import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel
-from transformers.modeling_outputs import CausalLMOutputWithPast
 
-# What a model's output calls its cache; Transformers renamed it.
-CACHE = "cache" if hasattr(CausalLMOutputWithPast, "cache") else "past_key_values"
+from retentia.components.models.context import cache_argument, is_stateful
+
 CHUNK = 256  # tokens read at a time: enough for fast products, and attention stays cheap
 
 
@@ -29,18 +27,13 @@ class PrefixTree:
     paths: list[list[int]]  # by prompt: its nodes
 
 
-def cache_argument(model: nn.Module) -> str:
-    """What `forward` calls its cache; Transformers renamed it."""
-    return "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-
-
 def prefill(model: PreTrainedModel, prompts: Sequence[Sequence[int]]) -> DynamicCache:
     """The cache after reading `prompts`, a row each, padded on the left.
 
     Sorted prompts are read fastest. A prompt longer than the model's sliding window, if it has
     one, must come alone, since the tree's mask knows no window.
     """
-    if getattr(model, "stateful", False):
+    if is_stateful(model):
         raise ValueError(
             "ROME, MEMIT, AlphaEdit and their statistics cannot take a model with a recurrent "
             "mixer or a CMS. Use an editor such as structural, synaptic or cms."

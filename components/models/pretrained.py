@@ -15,11 +15,16 @@ from transformers import (
     AutoTokenizer,
 )
 
-from retentia.components.models.hub import SMALL_FILES, fetch_model, has_weights, weight_files
+from retentia.components.models.hub import (
+    SMALL_FILES,
+    fetch_model,
+    has_weights,
+    quiet_transformers,
+    weight_files,
+)
 from retentia.components.models.layout import find_layout, unsupported_architecture
 from retentia.components.models.manifest import Manifest, read_manifest, write_manifest
 from retentia.components.models.own_models import register_own_model
-from retentia.components.models.quiet import quiet_transformers
 
 
 def store_hub_model(name: str, revision: str | None, output: Path) -> int:

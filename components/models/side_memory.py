@@ -19,8 +19,9 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from retentia.components.models.context import cache_argument
 from retentia.components.models.layout import find_layout
-from retentia.components.models.prefill import cache_argument, prefill, prefix_tree
+from retentia.components.models.prefill import prefill, prefix_tree
 
 _PARTS = ("layer", "entries", "values", "threshold", "preamble")
 

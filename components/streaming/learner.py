@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from retentia.components.models.window import check_window
+from retentia.components.models.context import check_window
 from retentia.components.streaming.level_settings import ConversionSettings
 from retentia.components.streaming.levels import (
     Learned,

@@ -17,10 +17,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel
 
-from retentia.components.models.ffn import ffn_projections
+from retentia.components.models.ffn import Projection, ffn_projections
 from retentia.components.models.layer_ranges import choose_layers
 from retentia.components.models.layout import find_layout
-from retentia.components.models.projection import Projection
 from retentia.components.streaming.level_settings import ConversionSettings, LevelSettings
 
 

@@ -13,8 +13,7 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
-from retentia.components.models.prefill import CACHE, cache_argument
-from retentia.components.models.stateful import plain_method
+from retentia.components.models.context import CACHE, cache_argument, plain_method
 from retentia.components.streaming.stream import (
     Forward,
     MixerCache,

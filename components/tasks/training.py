@@ -12,13 +12,18 @@ from torch.nn.functional import cross_entropy
 from transformers import PreTrainedModel, PreTrainedTokenizerFast
 
 from retentia.components.corpus.vocabularies import END
-from retentia.components.models.folder import bases, load_model, load_tokenizer, save_tensors
+from retentia.components.models.folder import (
+    bases,
+    load_model,
+    load_tokenizer,
+    save_tensors,
+    save_trained,
+)
 from retentia.components.models.precision import Dtype
 from retentia.components.tasks.interface import TRAIN, VALIDATION
 from retentia.components.tasks.sets import IGNORED, Rows, TaskSets
 from retentia.components.training.module import BatchRows, TrainingModule
 from retentia.components.training.settings import TrainingSettings
-from retentia.components.training.storing import save_trained
 
 _DECODER = "task_decoder"  # a submodule while the model is in use, so that optimizers find it
 _DECODER_FILE = "task-decoder.safetensors"

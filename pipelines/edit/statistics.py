@@ -48,9 +48,9 @@ def statistics(
         second_moments,
         text_corpus,
     )
+    from retentia.components.models.context import window_size
     from retentia.components.models.folder import load_model, load_tokenizer
     from retentia.components.models.layout import find_layout
-    from retentia.components.models.window import window_size
 
     original, tokenizer = load_model(model, device=ctx.device, dtype=dtype), load_tokenizer(model)
     chosen = choose_layers(layers, len(find_layout(original).layers))

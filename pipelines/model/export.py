@@ -13,7 +13,7 @@ from retentia.components.models.manifest import MANIFEST, read_manifest
 from retentia.orchestration import Context, stage
 
 if TYPE_CHECKING:
-    from retentia.components.models.export.card import Scores
+    from retentia.components.models.card import Scores
 
 
 def _check(at: int | None, record: int | None) -> None:
@@ -46,12 +46,12 @@ def export(
         dtype: The weights'. bfloat16 halves the size, and adds noise to small changes of a matrix.
         list_edits: Show every taught question and answer in the card, which otherwise counts them.
     """
-    from retentia.components.models.export.adapter import write_adapter
-    from retentia.components.models.export.card import write_card
-    from retentia.components.models.export.selection import select_model
-    from retentia.components.models.export.weights import (
+    from retentia.components.models.card import write_card
+    from retentia.components.models.export import (
         copy_companions,
         is_converted,
+        select_model,
+        write_adapter,
         write_weights,
     )
 
@@ -82,7 +82,7 @@ def _scores(
     ctx: Context, model: Path, evaluations: Sequence[Path], at: int | None
 ) -> Iterator[Scores]:
     """Only those of exactly the exported model."""
-    from retentia.components.models.export.card import Scores
+    from retentia.components.models.card import Scores
 
     made, manifest = ctx.producer(model), read_manifest(model)
     count = at or len(manifest.variants)

@@ -47,7 +47,7 @@ def experience(
     from retentia.components.families.experience.prompts import Prompter
     from retentia.components.families.experience.rehearsal import rehearse_steps
     from retentia.components.families.experience.stored import load_experience
-    from retentia.components.models.window import window_size
+    from retentia.components.models.context import window_size
     from retentia.pipelines.rehearsing import Rehearser, save_rehearsal
 
     stored, rehearser = load_experience(data), Rehearser(ctx, model, dtype)

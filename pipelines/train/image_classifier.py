@@ -48,7 +48,7 @@ def image_classifier(
         seed: Decides the first weights and the order of the images, but not the splits.
     """
     settings = training_settings(**locals())
-    from retentia.components.models.quiet import quiet_transformers
+    from retentia.components.models.hub import quiet_transformers
     from retentia.components.tasks.vision import Classification, read_digits, read_folder
 
     data = read_digits(vit.image_size) if images is None else read_folder(images, vit.image_size)

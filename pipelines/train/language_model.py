@@ -67,14 +67,14 @@ def language_model(
     settings = training_settings(**locals())
     from retentia.components.backbone.model import build_model, idle_parts
     from retentia.components.corpus.tokens import Corpus
-    from retentia.components.models.folder import load_tokenizer
-    from retentia.components.models.window import check_window
+    from retentia.components.models.context import check_window
+    from retentia.components.models.folder import load_tokenizer, save_trained
+    from retentia.components.training.distributed import whole_tensors
     from retentia.components.training.language_model import (
         LanguageModelling,
         load_with_corpus,
         prepare_sublayers,
     )
-    from retentia.components.training.storing import save_trained
 
     decoder: Any
     if model is None:
@@ -97,6 +97,6 @@ def language_model(
         length=length, validation_tokens=validation_tokens, separate_documents=separate_documents,
     )  # fmt: skip
     module.fit(ctx, sharded=sharded)
-    save_trained(decoder, ctx.output, model)
+    save_trained(decoder, ctx.output, model, whole_tensors(decoder.state_dict()))
     tokens = steps * batch * length
     ctx.log({"parameters": decoder.num_parameters(), "epochs": tokens / text.count("train")})

@@ -134,7 +134,7 @@ def test_an_export_that_breaks_off_leaves_nothing(workspace, tmp_path, monkeypat
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("retentia.components.models.export.card.write_card", interrupt)
+    monkeypatch.setattr("retentia.components.models.card.write_card", interrupt)
     (place := tmp_path / "place").mkdir()
     with pytest.raises(KeyboardInterrupt):
         export(workspace, "last", "edit", 0, place / "model", {})

@@ -27,9 +27,9 @@ from retentia.components.families.facts.questions import write_questions
 from retentia.components.families.facts.settings import RehearsalSettings
 from retentia.components.families.facts.teacher import FORMS, Teacher
 from retentia.components.models.chat import Chat, encode_prompt
+from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.generation import Request, generate
-from retentia.components.models.window import check_window
 
 _SUMMARISE = "Summarise the text in a few sentences."
 

@@ -21,12 +21,13 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.models.chat import Chat, encode_prompt, render_prompt
+from retentia.components.models.context import cache_argument
 from retentia.components.models.decoder import PackedDecoder
+from retentia.components.models.ffn import Projection
 from retentia.components.models.generation import Progress, Request, generate
 from retentia.components.models.layout import find_layout
 from retentia.components.models.packing import Pack, pack_sequences
-from retentia.components.models.prefill import cache_argument, prefill
-from retentia.components.models.projection import Projection
+from retentia.components.models.prefill import prefill
 
 PIECE = 32  # tokens: short, as the prompts of edits are
 TURN = 16  # tokens in a sampled question, and in its reply

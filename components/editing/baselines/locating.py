@@ -26,12 +26,11 @@ from retentia.components.editing.baselines.key_statistics import (
 )
 from retentia.components.editing.baselines.locating_settings import ValueSettings
 from retentia.components.editing.interface import Bench, Case
-from retentia.components.models.chat import Chat, render_prompt
-from retentia.components.models.continuation import encode_continuation, encode_turn
+from retentia.components.models.chat import Chat, encode_continuation, encode_turn, render_prompt
+from retentia.components.models.context import cache_argument, check_window
 from retentia.components.models.delta import merged
 from retentia.components.models.layout import find_layout
-from retentia.components.models.prefill import cache_argument, prefill
-from retentia.components.models.window import check_window
+from retentia.components.models.prefill import prefill
 
 PREFIX_TOKENS = 8
 

@@ -16,10 +16,10 @@ from retentia.components.editing.baselines.adapter import Adapter
 from retentia.components.editing.baselines.lora_settings import AdapterSettings
 from retentia.components.editing.baselines.reading import Reading, Text
 from retentia.components.editing.interface import Bench, Case, Change, Editor
+from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import has_effect
 from retentia.components.models.layout import find_layout
-from retentia.components.models.window import check_window
 
 Settings = TypeVar("Settings", bound=AdapterSettings)
 

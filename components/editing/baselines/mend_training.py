@@ -40,9 +40,9 @@ from retentia.components.editing.baselines.reading import (
     tapped,
 )
 from retentia.components.models.chat import Chat, encode_prompt
+from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.generation import Request, generate
-from retentia.components.models.window import check_window
 from retentia.components.training.reporting import Reporter
 from retentia.components.training.trainer import stage_trainer
 

@@ -23,8 +23,8 @@ from retentia.components.editing.baselines.lora_training import (
 from retentia.components.editing.baselines.on_policy_settings import OnPolicySettings
 from retentia.components.editing.baselines.reading import Reading, Text, both_logits
 from retentia.components.editing.interface import Bench, Case
+from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
-from retentia.components.models.window import check_window
 
 
 class OnPolicy(AdapterEditor[OnPolicySettings]):

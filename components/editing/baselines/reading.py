@@ -9,8 +9,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.models.chat import Chat, encode_prompt
-from retentia.components.models.continuation import encode_turn
+from retentia.components.models.chat import Chat, encode_prompt, encode_turn
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.layout import find_layout
 from retentia.components.models.packing import Pack, pack_sequences

@@ -29,6 +29,7 @@ from retentia.components.editing.baselines.reading import (
 from retentia.components.editing.baselines.wise_settings import WiseSettings
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.models.chat import Chat, encode_prompt
+from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.layout import find_layout
 from retentia.components.models.packing import pack_sequences, shared_length
@@ -39,7 +40,6 @@ from retentia.components.models.side_memory import (
     routed,
     side_delta,
 )
-from retentia.components.models.window import check_window
 
 MOST_IRRELEVANT = 256
 MOST_AXES = 256

@@ -18,8 +18,8 @@ from retentia.components.evaluation.judging.rubric import Exchange, Rubric
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.folder import load_model, load_tokenizer
 from retentia.components.models.generation import Progress
+from retentia.components.models.likelihood import middle_states
 from retentia.components.models.precision import Dtype, choose_dtype
-from retentia.components.models.states import middle_states
 
 _BARE = 'Text: "'
 

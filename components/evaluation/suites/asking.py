@@ -10,9 +10,9 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from retentia.components.evaluation.suites.item import SuiteItem
 from retentia.components.evaluation.suites.surprise import Surprise, windows
 from retentia.components.models.chat import Chat
+from retentia.components.models.context import window_size
 from retentia.components.models.generation import Progress, Request, generate
 from retentia.components.models.likelihood import Likelihood, Pair, encode_pair, token_likelihoods
-from retentia.components.models.window import window_size
 
 _UNSTATED_WINDOW = 2048  # as in lm-evaluation-harness
 

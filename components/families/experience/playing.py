@@ -12,8 +12,8 @@ from retentia.components.families.experience.interface import Environment, Episo
 from retentia.components.families.experience.prompts import Prompter
 from retentia.components.families.experience.stored import load_experience, task_folder
 from retentia.components.families.experience.trajectory import Trajectory, act
+from retentia.components.models.context import window_size
 from retentia.components.models.generation import Progress, Request, generate
-from retentia.components.models.window import window_size
 
 Agent = Callable[[list[Trajectory]], list[str]]  # the next action for each history
 

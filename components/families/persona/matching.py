@@ -9,8 +9,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.evaluation.task import Attempt, TaskItem
 from retentia.components.families.persona.choices import Choice
-from retentia.components.models.chat import Chat, encode_prompt
-from retentia.components.models.continuation import encode_turn
+from retentia.components.models.chat import Chat, encode_prompt, encode_turn
 from retentia.components.models.generation import Progress
 from retentia.components.models.likelihood import token_likelihoods
 

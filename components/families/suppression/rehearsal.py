@@ -13,8 +13,7 @@ from retentia.components.families.suppression.settings import SuppressionSetting
 from retentia.components.families.suppression.targets import Target, form_of
 from retentia.components.families.suppression.teacher import REFUSAL, Teacher
 from retentia.components.families.suppression.writing import Writer, open_requests
-from retentia.components.models.chat import Chat
-from retentia.components.models.continuation import encode_turn
+from retentia.components.models.chat import Chat, encode_turn
 from retentia.components.models.generation import Progress, Request, generate
 
 

@@ -7,7 +7,6 @@ import pytest
 
 from retentia.components.corpus.documents import TextDataset
 from retentia.components.corpus.settings import Settings
-from retentia.components.data import files
 from tests.offline import offline_datasets  # noqa: F401
 
 TEXTS = ["Café crème.\nTwo lines.", "Another."]
@@ -21,7 +20,9 @@ def read(*paths, note=pytest.fail, **options):
 @pytest.mark.parametrize("packed", [False, True])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_encodings_line_ends_and_gzip_change_no_text(tmp_path, monkeypatch, encoding, packed):
-    monkeypatch.setattr(files, "MOST_BYTES", 1)  # the limit on tables does not hold here
+    monkeypatch.setattr(
+        "retentia.components.data.text.MOST_BYTES", 1
+    )  # the limit on tables does not hold here
     data = TEXTS[0].replace("\n", "\r\n").encode(encoding)
     (file := tmp_path / "a.txt").write_bytes(gzip.compress(data) if packed else data)
     assert read(file, note=(notes := []).append) == TEXTS[:1]

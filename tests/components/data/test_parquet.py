@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from retentia.components.data import files
 from retentia.components.data.messages import DataError
 from retentia.components.data.records import Probe, Record
 
@@ -66,6 +65,6 @@ def test_a_file_that_is_cut_short_or_unpacks_beyond_the_limit_is_refused(read, m
     content = parquet(question=["Q" * 1000] * 1000, answer=["A"] * 1000)
     with pytest.raises(DataError, match="damaged or cut short"):
         read(content[:-20], "f.parquet")
-    monkeypatch.setattr(files, "MOST_BYTES", 100_000)
+    monkeypatch.setattr("retentia.components.data.text.MOST_BYTES", 100_000)
     with pytest.raises(DataError, match="unpacked, the file is larger"):
         read(content, "f.parquet")

@@ -11,7 +11,6 @@ import unicodedata
 
 import pytest
 
-from retentia.components.data import files
 from retentia.components.data.facts import read_edits
 from retentia.components.data.messages import DataError
 from retentia.components.data.records import Record
@@ -209,7 +208,7 @@ def test_a_damaged_file_is_refused_or_gives_whole_records(read, name, text):
 
 @pytest.mark.parametrize("size", [7, 12, 13])
 def test_it_does_not_matter_where_a_chunk_ends(read, monkeypatch, size):
-    monkeypatch.setattr(files, "CHUNK", size)
+    monkeypatch.setattr("retentia.components.data.text.CHUNK", size)
     noted = [content for name, (content, _) in SAME_WITH_NOTE.items() if name != "code fence"]
     for content in [*SAME_TABLE.values(), *noted]:
         assert read(content) == EXPECTED
@@ -236,6 +235,6 @@ def test_reading_holds_far_less_than_the_file(tmp_path, name):
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 def test_the_size_limit_holds_packed_or_not(read, monkeypatch, pack):
-    monkeypatch.setattr(files, "MOST_BYTES", 2**20)
+    monkeypatch.setattr("retentia.components.data.text.MOST_BYTES", 2**20)
     with pytest.raises(DataError, match="larger than the limit of 1 MiB"):
         read(pack(CLEAN.encode() + b"\n" * 2**20))

@@ -6,7 +6,6 @@ from datetime import date, datetime, time, timedelta
 import pytest
 from openpyxl import Workbook
 
-from retentia.components.data import files
 from retentia.components.data.messages import DataError
 from retentia.components.data.records import Record
 
@@ -141,7 +140,7 @@ def test_rows_beyond_a_wrongly_stated_size_are_read(read):
 
 def test_the_size_limit_holds_for_the_unpacked_workbook(read, monkeypatch):
     content = saved(book(HEADER, ["Q?", "A" * 30_000]))
-    monkeypatch.setattr(files, "MOST_BYTES", 2 * len(content))
+    monkeypatch.setattr("retentia.components.data.text.MOST_BYTES", 2 * len(content))
     with pytest.raises(DataError, match="unpacked, the file is larger"):
         read(content, "f.xlsx")
 

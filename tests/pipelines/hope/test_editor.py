@@ -11,8 +11,7 @@ from retentia.components.editing.cms import ContinuumEditor
 from retentia.components.editing.cms_settings import ContinuumEditorSettings
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.protocols import LastValues
-from retentia.components.models.chat import Chat, encode_prompt
-from retentia.components.models.continuation import encode_turn
+from retentia.components.models.chat import Chat, encode_prompt, encode_turn
 from retentia.components.models.folder import edited_models, load_model, load_tokenizer
 from retentia.components.models.likelihood import token_likelihoods
 from retentia.pipelines.edit.batch import batch

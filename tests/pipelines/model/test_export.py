@@ -15,9 +15,9 @@ from retentia.components.editing.baselines.lora_ce import LoraCe
 from retentia.components.editing.baselines.lora_ce_settings import LoraCeSettings
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.protocols import LastValues
+from retentia.components.models import export as exporting
 from retentia.components.models import folder as folders
 from retentia.components.models.delta import merge_delta
-from retentia.components.models.export import weights
 from retentia.components.models.folder import load_model, load_tokenizer, save_edited
 from retentia.components.models.manifest import Manifest, write_manifest
 from retentia.orchestration.stages.context import Producer
@@ -270,7 +270,7 @@ def test_no_exported_file_holds_what_was_taught_unless_asked(tmp_path, base, ada
 
 
 def test_users_text_stays_text_in_the_card(tmp_path, base, monkeypatch):
-    for module in (folders, weights):
+    for module in (folders, exporting):
         monkeypatch.setattr(module, "fetch_model", lambda *_, **__: base)
     (hub := tmp_path / "hub").mkdir()
     write_manifest(hub, Manifest("hub", name := "a/b_c_: #x", "0123abc"))

@@ -4,7 +4,6 @@ import codecs
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from bs4 import BeautifulSoup
@@ -25,20 +24,18 @@ _LEFT_OUT = {"nav": "navigation menus"} | dict.fromkeys(("del", "s", "strike"), 
 
 
 def read_html(path: Path, note: Note) -> list[Block]:
-    data = path.read_bytes()
-    declared = EncodingDetector.find_declared_encoding(data, is_html=True)
+    declared = EncodingDetector.find_declared_encoding(path.read_bytes(), is_html=True)
+    return html_blocks(path, read_text(path, note, _code_page(declared)), note)
+
+
+def _code_page(declared: str | None) -> str | None:
+    """As browsers do, take Latin-1 for Windows-1252, and pass over a name that means nothing."""
     try:
-        data.decode("utf-8")  # an editor that saves as UTF-8 leaves the declaration as it was
-    except UnicodeDecodeError:
-        if declared and not declared.startswith("utf"):
-            # Browsers take Latin-1 for Windows-1252, and pages rely on it.
-            with suppress(LookupError, UnicodeDecodeError):
-                is_latin = codecs.lookup(declared).name in ("iso8859-1", "ascii")
-                text = data.decode("cp1252" if is_latin else declared)
-                return html_blocks(path, text, note)
-            problem = f"the text is not in {declared}, as it declares. Save it as UTF-8."
-            raise DataError.at(path, None, problem) from None
-    return html_blocks(path, read_text(path, note), note)
+        name = codecs.lookup(declared or "").name
+        b"a".decode(name, "ignore")  # some codecs, such as zlib, are not for text
+    except (LookupError, UnicodeError):
+        return None
+    return None if name.startswith("utf") else "cp1252" if name in ("iso8859-1", "ascii") else name
 
 
 def html_blocks(path: Path, html: str, note: Note) -> list[Block]:

@@ -19,8 +19,8 @@ from docx.oxml import parse_xml
 from docx.oxml.ns import qn
 from lxml.etree import LxmlError, QName, _Element
 
-from retentia.components.data.files import check_size
 from retentia.components.data.messages import DataError, Note, listing
+from retentia.components.data.text import check_size
 from retentia.components.families.document.blocks import Block, tidy
 from retentia.components.families.document.formats.tables import Cell, table_lines
 

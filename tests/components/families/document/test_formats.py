@@ -184,7 +184,6 @@ def test_scanned_encrypted_and_truncated_pdfs_are_refused(tmp_path):
         ("a.pdf", b"", "empty"),
         ("a.txt", b" \n", "empty"),
         ("a.html", b"<title>App</title><script>go()</script>", "empty"),
-        ("a.html", b'<meta charset="shift_jis">\x81', "not in shift_jis"),
         pytest.param("a.html", b"<div>" * 1500 + b"x", "nested too deeply", id="deep"),
     ],
 )
@@ -213,6 +212,18 @@ def test_markdown_keeps_what_only_looks_like_markup(tmp_path, line):
 def test_text_that_broken_markup_hides_is_named(tmp_path, text, named):
     read(tmp_path / "a.md", text, (notes := []).append)
     assert [named in note for note in notes] == [True]
+
+
+@pytest.mark.parametrize(
+    ("page", "cause"),
+    [
+        (b'<meta charset="shift_jis">\n\x81', "SHIFT_JIS"),
+        ("<meta charset=latin1><p>Zoë\n".encode() + b"<p>Zo\xeb", "UTF-8"),
+    ],
+)
+def test_html_that_is_not_wholly_in_one_encoding_is_refused_with_its_line(tmp_path, page, cause):
+    with pytest.raises(DataError, match=f"a.html, line 2: the text is not valid {cause}"):
+        read(tmp_path / "a.html", page)
 
 
 @pytest.mark.parametrize("name", ["latin1", "ISO-8859-1", "us-ascii"])

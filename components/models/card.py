@@ -9,8 +9,13 @@ from pathlib import Path
 import yaml
 
 from retentia.components.models.chat import Chat, render_prompt
-from retentia.components.models.export.selection import Lesson, lessons, original_folder
-from retentia.components.models.export.weights import is_converted, original_files
+from retentia.components.models.export import (
+    Lesson,
+    is_converted,
+    lessons,
+    original_files,
+    original_folder,
+)
 from retentia.components.models.folder import load_tokenizer
 from retentia.components.models.manifest import Manifest, read_manifest
 from retentia.components.models.own_models import own_module

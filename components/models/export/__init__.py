@@ -1,1 +1,0 @@
-"""Writes a model as a folder that needs only Transformers, or PEFT."""
