@@ -2,6 +2,7 @@
 
 from retentia.orchestration.errors import RunFailed, UsageError
 from retentia.orchestration.notebook import load_model, query, run
+from retentia.orchestration.redaction import without_secrets
 from retentia.orchestration.stages.context import Context, Part
 from retentia.orchestration.stages.declaration import ModelSource, Named, shipped_file, stage
 
@@ -17,4 +18,5 @@ __all__ = [
     "run",
     "shipped_file",
     "stage",
+    "without_secrets",
 ]

@@ -8,6 +8,7 @@ from retentia.orchestration.environment import git_commit
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.campaign import Campaign, SingleTrial
 from retentia.orchestration.planning.planner import Planner
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.spec.document import Document, Override
 from retentia.orchestration.spec.files import SpecFile, locate, read_chain
 from retentia.orchestration.store.manifest import Stored
@@ -53,6 +54,7 @@ class Request(Stored):
         if modules:
             document = replace(document, modules=modules, base_folders=frozenset())
         overrides = [Override.parse(text, self.typed_in) for text in self.overrides]
+        SECRETS.read_spec([{each.key: each.value} for each in overrides])
         has_sweep = bool(document.with_overrides(overrides).data.get("sweep"))
         campaign: Campaign
         if has_sweep if self.sweep is None else self.sweep:

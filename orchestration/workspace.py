@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.redaction import SECRETS
+from retentia.orchestration.redaction import secrets_in
 from retentia.orchestration.store.folder_storage import write_whole
 from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.runs import Runs
@@ -32,7 +32,7 @@ class Workspace:
         if any(each.is_file() for each in (root, *root.parents)):
             raise UsageError(f"The workspace {folder} cannot be a folder: a file is in its way.")
         if store and URL.match(store) and not store.startswith("file://"):
-            if SECRETS.hide(store) != store:
+            if secrets_in("", store):
                 raise UsageError("A store's URL is recorded, so keep credentials out of it.")
             return cls(root, store.rstrip("/"))
         return cls(root, store and str(Path(store.removeprefix("file://")).expanduser().resolve()))

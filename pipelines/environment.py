@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationEr
 
 from retentia.components.families.experience.environments.table import ENVIRONMENTS
 from retentia.components.families.experience.interface import Environment
-from retentia.orchestration import Named
+from retentia.orchestration import Named, without_secrets
 
 _MEMBERS = ("instructions", "turns", "build", "start")
 
@@ -31,7 +31,8 @@ class EnvironmentChoice(BaseModel):
 
     @property
     def label(self) -> str:
-        return f"{self.name} {json.dumps(self.options, sort_keys=True)}".removesuffix(" {}")
+        options = json.dumps(without_secrets(self.options), sort_keys=True)  # it is stored
+        return f"{self.name} {options}".removesuffix(" {}")
 
     def create(self) -> Environment:
         module, _, name = ENVIRONMENTS.get(self.name, self.name).partition(":")

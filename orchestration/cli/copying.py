@@ -1,23 +1,31 @@
 """`new`."""
 
+import contextlib
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from retentia.orchestration.cli import text
 from retentia.orchestration.digests import content_files
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.spec.document import Document, located_texts
+from retentia.orchestration.spec.document import Document, Override, located_texts
 from retentia.orchestration.spec.files import locate, read_chain, shipped_specs
 from retentia.orchestration.spec.flattening import flatten
-from retentia.orchestration.spec.interpolation import resolve
+from retentia.orchestration.spec.schema import check_spec
 from retentia.orchestration.spec.yaml_text import KeyPath
-from retentia.orchestration.stages.lookup import TARGET
+from retentia.orchestration.stages.declaration import ModelSource
+from retentia.orchestration.stages.lookup import TARGET, target_of
+from retentia.orchestration.stages.paths import map_paths
+from retentia.orchestration.stages.signature import read_signature
+from retentia.orchestration.sweeps.schema import read_sweep
 
-_LONGEST_PATH = 200
-# One reference, alone or as the folder. What it refers to is copied from where it is written.
-_LEADS_ELSEWHERE = re.compile(r"\$\{.*\}|\$\{[^}]*\}/.*")
+_LONGEST_TARGET = 200
+_IMPORT = re.compile(r".*import.*")
+_UNSET = re.compile(r"^\?\?\?$|\$\{oc\.env:\s*(\w+)\s*\}")  # may have no value until the run
 
 
 def new(spec: str, folder: Path) -> None:
@@ -29,69 +37,130 @@ def new(spec: str, folder: Path) -> None:
     copy = Path(f"{spec}.yaml" if source == shipped_specs().get(spec) else source.name)
     files: dict[Path, Path] = {}  # by their place in `folder`
     in_place: dict[KeyPath, str] = {}
-    for path, written in [*located_texts(document.data), *_composed_texts(document)]:
-        start = document.written_at(path).folder
+    texts = [
+        (path, x, document.written_at(path).folder) for path, x in located_texts(document.data)
+    ]
+    for _, written, start in texts:
         for module in _modules(written, start):
             files[copy.parent / module.relative_to(start)] = module
-        if not _is_path(path, written, start):
-            continue
-        found, place = (start / written).resolve(), Path(os.path.normpath(copy.parent / written))
-        if place.parts[:1] == ("..",):
-            in_place[path] = str(found)
-            continue
+    for start, named in _named_paths(document):
+        found, place = (start / named).resolve(), Path(os.path.normpath(copy.parent / named))
         inside = content_files(found) if found.is_dir() else [found]
         wanted = {place / file.relative_to(found): file for file in inside}
-        if all(files.get(at, file) == file for at, file in wanted.items()):
+        if place.parts[:1] != ("..",) and all(files.get(at, x) == x for at, x in wanted.items()):
             files |= wanted
-        else:  # two of the specs name different files by one path
-            in_place[path] = str(found)
+            continue
+        # It lies above the copy, or two of the specs name different files by one path.
+        for path, written, folder_of_text in texts:
+            if folder_of_text == start and _leads_to(path, written, named):
+                in_place[path] = str((start / written).resolve())
     if any(each.is_file() for each in (folder, *folder.parents)):
         raise UsageError(f"{folder} cannot be a folder, since a file is in its way.")
     for file in (copy, *files):
         if (folder / file).exists():
             raise UsageError(f"{folder / file} exists already. Choose another folder.")
-    text = flatten(chain, {k: _rewritten(v, (k,), in_place) for k, v in document.data.items()})
+    flat = flatten(chain, _rewritten(document.data, lambda path, x: in_place.get(path, x)))
     for file in (copy, *files):
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         if file == copy:
-            (folder / file).write_text(text, encoding="utf-8")
+            (folder / file).write_text(flat, encoding="utf-8")
         else:
             shutil.copyfile(files[file], folder / file)
         print(folder / file)
 
 
-def _composed_texts(document: Document) -> list[tuple[KeyPath, str]]:
-    """What texts such as `data/${vars.set}.csv` come to, with the spec's own values."""
-    try:
-        resolved = dict(located_texts(resolve(document)))
-    except UsageError:  # such as a value that is left for the command line
-        return []
+def _named_paths(document: Document) -> list[tuple[Path, Path]]:
+    """Each relative path that a stage would take as a file or folder, and where it starts from."""
+
+    def settled(_: KeyPath, written: str) -> str:
+        return _UNSET.sub(lambda found: os.environ.get(found[1] or "", "unset"), written)
+
+    found: dict[tuple[Path, Path], None] = {}
+    problems: dict[str, None] = {}
+    for variant in _variants(replace(document, data=_rewritten(document.data, settled))):
+        try:
+            stages = check_spec(variant).stages
+        except UsageError as error:
+            problems[f"{error} No data file was copied."] = None
+            continue
+        for name, stage in stages.items():
+            try:
+                found |= dict.fromkeys(_paths_of(variant, name, stage.uses, stage.options))
+            except UsageError as error:
+                problems[f"the files of stage '{name}' were not copied: {error}"] = None
+    for problem in problems:
+        text.warn(problem)
     return [
-        (path, resolved[path])
-        for path, written in located_texts(document.data)
-        if path in resolved and "${" in written and not _LEADS_ELSEWHERE.fullmatch(written)
+        (start, path)
+        for start, path in found
+        if path != Path() and not path.is_absolute() and os.path.exists(start / path)  # noqa: PTH110
     ]
 
 
-def _is_path(path: KeyPath, written: str, start: Path) -> bool:
-    """Whether a text names a file or folder by a relative path."""
+def _variants(document: Document) -> Iterator[Document]:
+    """The spec with its own values, and with each text that its sweep tries."""
+    yield document
+    try:
+        sweep = read_sweep(document)
+    except UsageError:  # it has none, or `sweep` will say what is wrong
+        return
+    listed = {key: values for axis in sweep.axes for key, values in axis.items()}
+    listed |= {key: each.values for key, each in sweep.space.items()}
+    tried = [(key, x, sweep.written_at(key)) for key, values in listed.items() for x in values]
+    tested = sweep.test.options.items() if sweep.test else ()
+    for key, value, place in [*tried, *((k, x, ("sweep", "test", "with", k)) for k, x in tested)]:
+        if any(located_texts(value)):
+            with contextlib.suppress(UsageError):
+                yield document.with_overrides([Override(key, value, document.written_at(place))])
+
+
+def _paths_of(
+    document: Document, stage: str, uses: str | None, given: dict[str, Any]
+) -> list[tuple[Path, Path]]:
+    if uses is None or not given:
+        return []
+    module_folder = document.module_folder(("stages", stage, "uses"), uses)
+    options = read_signature(target_of(uses, module_folder)).options
+    paths = []
+
+    def keep(found: Path | ModelSource, where: KeyPath) -> Path | ModelSource:
+        path = found if isinstance(found, Path) else Path(found.name)
+        paths.append((document.origin(where).folder, path))
+        return found
+
+    for name in filter(options.__contains__, given):
+        with contextlib.suppress(ValueError):  # such as a value that is left for the command line
+            map_paths(options[name].validate(given[name]), keep, ("stages", stage, "with", name))
+    return paths
+
+
+def _leads_to(path: KeyPath, written: str, named: Path) -> bool:
+    """Whether a text is this path or a folder on the way, perhaps before a reference."""
+    start = Path(written.partition("${")[0].rpartition("/")[0] if "${" in written else written)
     is_value = path[0] in ("vars", "sweep") or path[2:3] == ("with",)
-    if not is_value or not 0 < len(written) < _LONGEST_PATH or Path(written).is_absolute():
-        return False
-    return Path(written) != Path() and (start / written).exists()
+    return is_value and start != Path() and named.is_relative_to(start)
 
 
-def _modules(written: str, start: Path) -> Iterator[Path]:
-    """The Python files in `start` that a `module:name` may need."""
-    if len(written) < _LONGEST_PATH and TARGET.fullmatch(written):
-        package = start / written.partition(":")[0].partition(".")[0]
-        if package.is_dir() or package.with_suffix(".py").is_file():
-            yield from sorted([*start.glob("*.py"), *package.rglob("*.py")])
+def _modules(written: str, start: Path) -> list[Path]:
+    """The Python files in `start` that a `module:name` needs: its own, and what those import."""
+    if len(written) >= _LONGEST_TARGET or not TARGET.fullmatch(written):
+        return []
+    beside = {x.name: x for x in start.iterdir() if x.is_dir()}
+    beside |= {x.stem: x for x in start.glob("*.py")}
+    files: list[Path] = []
+    names = [re.split("[.:]", written)[0]]
+    while names:
+        if place := beside.pop(names.pop(), None):
+            for file in sorted(place.rglob("*.py")) if place.is_dir() else [place]:
+                files.append(file)
+                for line in _IMPORT.findall(file.read_text("utf-8", errors="replace")):
+                    names += re.findall(r"\w+", line)
+    return files
 
 
-def _rewritten(value: object, path: KeyPath, texts: dict[KeyPath, str]) -> object:
+def _rewritten(value: Any, change: Callable[[KeyPath, str], str], path: KeyPath = ()) -> Any:
     if isinstance(value, dict):
-        return {key: _rewritten(item, (*path, key), texts) for key, item in value.items()}
+        return {key: _rewritten(item, change, (*path, key)) for key, item in value.items()}
     if isinstance(value, list):
-        return [_rewritten(item, (*path, str(at)), texts) for at, item in enumerate(value)]
-    return texts.get(path, value)
+        return [_rewritten(item, change, (*path, str(at))) for at, item in enumerate(value)]
+    return change(path, value) if isinstance(value, str) else value

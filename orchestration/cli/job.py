@@ -9,14 +9,12 @@ from retentia.orchestration.cli.running import execute
 from retentia.orchestration.execution.driver import Conditions
 from retentia.orchestration.jobs.bundle import OWN_FOLDER, Job
 from retentia.orchestration.jobs.variables import adopt_variables
-from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.stages.plugins import installed_plugins
 from retentia.orchestration.workspace import Workspace
 
 
 def run_job(bundle: Path) -> int:
     job = Job.read(bundle)
-    SECRETS.add(job.secrets)
     adopt_variables(job.variables)
     installed_plugins().stages.update(job.plugins)
     request = job.request

@@ -335,8 +335,10 @@ def reporting_errors() -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (UsageError, OSError) as error:
         from retentia.orchestration.cli import text
+        from retentia.orchestration.redaction import SECRETS
 
-        text.console(stderr=True).print(text.plain(f"error: {error}", "red"), soft_wrap=True)
+        message = SECRETS.hide(f"error: {error}")
+        text.console(stderr=True).print(text.plain(message, "red"), soft_wrap=True)
         sys.exit(2 if isinstance(error, UsageError) else 1)
 
 

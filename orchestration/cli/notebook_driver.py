@@ -13,6 +13,7 @@ from retentia.orchestration.cli.progress import PlainProgress
 from retentia.orchestration.cli.summary import print_summary
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.driver import Conditions, drive
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.request import Request
 from retentia.orchestration.store.state import RunState
 from retentia.orchestration.workspace import Workspace
@@ -29,7 +30,7 @@ def carry_out(order: dict[str, Any]) -> tuple[int, str]:
         conditions = Conditions(order["run_id"], request.git_commit, order["address"])
         state = drive(workspace, *request.plan(workspace), conditions, PlainProgress())
     except (UsageError, OSError) as error:
-        return (2 if isinstance(error, UsageError) else 1), str(error)
+        return (2 if isinstance(error, UsageError) else 1), SECRETS.hide(str(error))
     except KeyboardInterrupt:
         return 130, "It was interrupted."
     print_summary(state, workspace)

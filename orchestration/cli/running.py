@@ -15,6 +15,7 @@ from retentia.orchestration.planning.forecast import Forecast
 from retentia.orchestration.planning.planner import Planner
 from retentia.orchestration.planning.reasons import Reasons
 from retentia.orchestration.planning.steps import Step, Trial
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.request import Request
 from retentia.orchestration.store.runs import new_run_id
 from retentia.orchestration.sweeps.sweep import Sweep
@@ -49,7 +50,7 @@ def plan(workspace: Workspace, request: Request) -> None:
     if isinstance(campaign, Sweep) and campaign.settings.test:
         out.print("Each group's winner then runs on the test data.")
     for warning in dict.fromkeys(_warnings(forecast)):
-        text.console(stderr=True).print(text.plain(f"warning: {warning}", "yellow"))
+        text.console(stderr=True).print(text.plain(SECRETS.hide(f"warning: {warning}"), "yellow"))
 
 
 def _print_stages(workspace: Workspace, forecast: Forecast, trials: Sequence[Trial]) -> None:

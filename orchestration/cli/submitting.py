@@ -11,17 +11,17 @@ from retentia.orchestration.errors import UsageError
 from retentia.orchestration.jobs.bundle import pack
 from retentia.orchestration.jobs.client import Submission
 from retentia.orchestration.planning.forecast import Forecast
-from retentia.orchestration.redaction import SECRETS
+from retentia.orchestration.redaction import SECRETS, secrets_in
 from retentia.orchestration.request import Request
 from retentia.orchestration.store.runs import new_run_id
 from retentia.orchestration.workspace import Workspace
 
 
 def submit(workspace: Workspace, request: Request, address: str) -> None:
-    if not address.startswith(("http://", "https://")) or SECRETS.hide(address) != address:
+    if not address.startswith(("http://", "https://")) or secrets_in("", address):
         raise UsageError(
             "--address takes the cluster's dashboard, without credentials, such as "
-            f"http://127.0.0.1:8265; found {SECRETS.hide(address)}."
+            f"http://127.0.0.1:8265; found {SECRETS.hide_in(address)}."
         )
     default = workspace.storage.location == str(workspace.private / "store")
     if default and workspace.store is None:
@@ -33,7 +33,7 @@ def submit(workspace: Workspace, request: Request, address: str) -> None:
     trials = [*campaign.opening, *campaign.foreseen]
     Forecast.of(workspace.outputs, trials).require_models()
     workspace.prepare()
-    name = SECRETS.hide(trials[0].spec.name)
+    name = SECRETS.hide_in({"name": trials[0].spec.name})["name"]
     run_id, store = new_run_id(), workspace.storage.location
     submission = Submission(
         run_id=run_id, name=name, address=address, store=store, submitted_at=time.time()

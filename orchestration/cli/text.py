@@ -35,11 +35,11 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def printable(value: object) -> str:
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], SECRETS.hide(str(value)))
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], str(value))
 
 
 def warn(problem: str) -> None:
-    print(printable(f"warning: {problem}"), file=sys.stderr)
+    print(printable(SECRETS.hide(f"warning: {problem}")), file=sys.stderr)
 
 
 def plain(value: object, style: str = "") -> Text:

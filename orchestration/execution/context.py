@@ -6,7 +6,6 @@ import operator
 import sys
 import time
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, SupportsFloat
 
@@ -78,7 +77,10 @@ class WorkerContext:
         print(recordable(text))
 
     def show(self, title: str, rows: Iterable[Mapping[str, str]]) -> None:
-        cells = [{recordable(name): recordable(cell) for name, cell in row.items()} for row in rows]
+        cells = [
+            {recordable(name): recordable(cell, str(name)) for name, cell in row.items()}
+            for row in rows
+        ]
         self._logbook.add(tables=[Table(title=recordable(title), rows=cells)])
 
     def fetch(self, path: Path) -> Path:
@@ -102,12 +104,13 @@ class WorkerContext:
         return self._parts.part(ingredients)
 
 
-def recordable(value: object) -> str:
+def recordable(value: object, name: str = "", *, printed: bool = False) -> str:
     """Text without secrets that UTF-8 can hold: half of a surrogate pair is spelled out."""
-    return SECRETS.hide(str(value)).encode(errors="backslashreplace").decode()
+    text = str(value)
+    text = SECRETS.hide(text, printed=True) if printed else SECRETS.hide_in_data(text, name)
+    return text.encode(errors="backslashreplace").decode()
 
 
-@lru_cache(maxsize=4096)
 def _name(name: object) -> str:
     if not isinstance(name, str) or not name or not name.isprintable():
         raise ValueError(f"A metric needs a printable name, not {name!r}.")
@@ -132,16 +135,18 @@ def _sample(sample: Mapping[str, object]) -> str:
     return json.dumps(_plain(sample), ensure_ascii=False, allow_nan=False)
 
 
-def _plain(value: Any) -> object:
+def _plain(value: Any, name: str = "") -> object:
     """Strict JSON data. It has no NaN or infinity, so those become text."""
     if isinstance(value, str):
-        return recordable(value)
+        return recordable(value, name)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
+    if type(value) is int and SECRETS.is_named(str(value), name):
+        return recordable(value, name)
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, Mapping):
-        return {recordable(key): _plain(item) for key, item in value.items()}
+        return {recordable(key): _plain(item, str(key)) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_plain(item, name) for item in value]
     return _plain(value.tolist() if hasattr(value, "tolist") else to_jsonable_python(value))

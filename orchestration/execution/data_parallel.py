@@ -108,7 +108,7 @@ def _outcome_of(task: Task, rank: int, failure: BaseException, lost: Lost) -> Ou
         problem = f"Worker {rank} could not run the stage: {type(failure).__name__}: {failure}"
         return Outcome(task.attempt, error=problem)
     # The driver reads rank 0's last words itself. Those of a worker elsewhere are out of reach.
-    SECRETS.add(task.secrets)
+    SECRETS.begin(task.secrets)
     words = Printed(task.attempt_of(rank)).take(last=True) if rank else ""
     log = words and f"Worker {rank}, before it died:\n{words[-_LAST_CHARACTERS:]}"
     return replace(lost(task.attempt, failure), log=log)

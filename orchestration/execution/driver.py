@@ -68,7 +68,7 @@ def drive(
     spec = (campaign.opening or campaign.foreseen)[0].spec
     info = RunInfo(
         run_id=run_id,
-        name=SECRETS.hide(spec.name),
+        name=SECRETS.hide_in({"name": spec.name})["name"],
         spec=campaign.spec_text(),
         source=str(spec.document.folder / spec.document.file.name),
         git_commit=conditions.git_commit,

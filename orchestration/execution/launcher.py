@@ -58,7 +58,7 @@ class Launcher:
     ) -> None:
         assert step.signature is not None
         self.keep_inputs([step])
-        files, keyed = step.options.files, step.options.keyed()
+        files = step.options.files
         task = Task(
             attempt=attempt,
             run_id=self._run_id,
@@ -69,8 +69,8 @@ class Launcher:
             code=step.code,
             driver_folder=str(Path.cwd()),
             values=pickle.dumps(step.options.values),
-            keyed=keyed,
-            secrets=SECRETS.within([keyed, [file.source for file in files.values()]]),
+            keyed=SECRETS.hide_in(step.options.keyed()),
+            secrets=step.options.secrets(),
             files={path: (file, self._copies.get(path)) for path, file in files.items()},
             needs=needs,
             digests=[manifest.digest for name in sorted(needs) for manifest in needs[name]],

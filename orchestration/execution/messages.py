@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from retentia.orchestration.planning.files import InputFile
+from retentia.orchestration.redaction import Secret
 from retentia.orchestration.store.events import Logged
 from retentia.orchestration.store.manifest import Manifest
 
@@ -37,8 +38,8 @@ class Task:
     code: Mapping[str, str]
     driver_folder: str  # Ray puts it on the import path, where it would offer code outside the key
     values: bytes  # the options, pickled: their classes can be imported only from the snapshot
-    keyed: Mapping[str, Any]
-    secrets: Mapping[str, str]  # those in its options, which the worker may not know as such
+    keyed: Mapping[str, Any]  # without secrets
+    secrets: Mapping[str, Secret]  # those that the spec gave, which the worker cannot tell as such
     files: Mapping[Path, tuple[InputFile, Manifest | None]]  # with the copy of a small one
     needs: Mapping[str, list[Manifest]]
     digests: list[str]  # of the inputs

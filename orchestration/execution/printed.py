@@ -50,7 +50,7 @@ class Printed:
         text = self._unfinished
         end = len(text) if last else max(text.rfind("\n"), text.rfind("\r")) + 1
         self._unfinished = text[end:]
-        return SECRETS.hide(text[:end])
+        return SECRETS.hide(text[:end], printed=True)
 
 
 def _flush_streams() -> None:

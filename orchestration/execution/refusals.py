@@ -14,4 +14,4 @@ def cluster_error(address: str, error: BaseException) -> UsageError:
     else:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
         problem = f"cannot be used: {cause:.300}. Check the address, and that Ray is running there."
-    return UsageError(SECRETS.hide(f"The cluster at {address} {problem}"))
+    return UsageError(SECRETS.hide(f"The cluster at {SECRETS.hide_in(address)} {problem}"))

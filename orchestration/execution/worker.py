@@ -20,6 +20,7 @@ from retentia.orchestration.execution.logbook import Logbook
 from retentia.orchestration.execution.messages import Grant, Outcome, Task
 from retentia.orchestration.execution.outbox import Outbox, Post
 from retentia.orchestration.execution.parts import Parts
+from retentia.orchestration.execution.stage_view import view_of
 from retentia.orchestration.planning.urls import RemoteInput
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.stages.declaration import ModelSource
@@ -61,7 +62,7 @@ def follow(task: Task, rank: int, meet: Meet) -> Outcome:
 
 def _conclude(attempt: "_Attempt", meet: Meet) -> Outcome:
     task = attempt.task
-    SECRETS.add(task.secrets)
+    SECRETS.begin(task.secrets)
     manifest = error = None
     try:
         manifest = attempt.run(meet)
@@ -96,6 +97,7 @@ class _Attempt:
             sys.path[:] = [entry for entry in sys.path if entry not in ("", task.driver_folder)]
             search_beside(code)
             arguments, known = self._arguments()
+            SECRETS.stage = view_of(task, code, known)
             logbook = Logbook(self.outbox)
             parts = Parts(self.outputs, task, known, logbook.use_part)
             scratch = output.with_name("checkpoints") if self._rank else None
@@ -114,12 +116,12 @@ class _Attempt:
     def give_up(self, failure: BaseException) -> str:
         """Free what the attempt wrote, and say what went wrong."""
         remove_path(self.outputs.folder(self.task.attempt))
-        self.outbox.seal(recordable("".join(traceback.format_exception(failure))))
+        self.outbox.seal(recordable("".join(traceback.format_exception(failure)), printed=True))
         with contextlib.suppress(OSError):
             self.outputs.storage.upload([self._records])
         sources = {copy: self.task.files[path][0].source for path, copy in self._copies.items()}
         snapshot = self.outputs.folder(self.task.snapshot.attempt)
-        return recordable(describe_failure(failure, snapshot, sources))
+        return recordable(describe_failure(failure, snapshot, sources), printed=True)
 
     def _arguments(self) -> tuple[dict[str, Any], dict[Path, str]]:
         """The stage's arguments, and the digest of each file and folder among them."""
@@ -145,7 +147,7 @@ class _Attempt:
         snapshots = [task.snapshot, *(copy for _, copy in task.files.values() if copy)]
         provenance = Provenance(
             target=task.target,
-            options=SECRETS.hide_in(task.keyed),
+            options=dict(task.keyed),
             code=dict(task.code),
             needs={name: [each.key for each in found] for name, found in task.needs.items()},
             started_at=self.started_at,

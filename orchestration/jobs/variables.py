@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Iterable, Mapping
 
-from retentia.orchestration.redaction import SECRETS
+from retentia.orchestration.redaction import secrets_in
 
 _NAME = re.compile(r"oc\.env:\W*(\w+)")
 
@@ -13,9 +13,7 @@ _NAME = re.compile(r"oc\.env:\W*(\w+)")
 def variables_in(texts: Iterable[str]) -> dict[str, str | None]:
     """The variables that `texts` name, with None for those that are not set."""
     found = {name: os.environ.get(name) for text in texts for name in _NAME.findall(text)}
-    for name, value in found.items():
-        SECRETS.consider(name, value or "")
-    return {name: value for name, value in found.items() if not SECRETS.within(value or "")}
+    return {name: value for name, value in found.items() if not secrets_in(name, value or "")}
 
 
 def adopt_variables(variables: Mapping[str, str | None]) -> None:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from pydantic import SecretStr
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
 from retentia.orchestration.errors import UsageError, suggest
 from retentia.orchestration.planning.code import CodeIndex
 from retentia.orchestration.planning.files import FileIndex, InputFile
 from retentia.orchestration.planning.hub import HUB_NAME, HubPins, UnavailableModel
-from retentia.orchestration.redaction import SECRETS
+from retentia.orchestration.redaction import SECRETS, Secret
 from retentia.orchestration.spec.document import Document, located_texts, texts_in
 from retentia.orchestration.spec.yaml_text import KeyPath
 from retentia.orchestration.stages.declaration import ModelSource, Named
@@ -39,6 +40,10 @@ class Options:
         """As JSON for people: a file is its path."""
         return dict(SECRETS.hide_in(as_json(self.values, self._source)))
 
+    def secrets(self) -> dict[str, Secret]:
+        """Those that the stage's records must not show."""
+        return SECRETS.for_stage(as_json(self.values, self._revealed))
+
     def call(self, function: Callable[..., object]) -> object:
         """Call it with the options that its signature names, or all of them for `**options`."""
         parameters = inspect.signature(function).parameters
@@ -54,6 +59,9 @@ class Options:
         file = self._file_of(value)
         return file.source if file else _label(value)
 
+    def _revealed(self, value: object) -> object:
+        return value.get_secret_value() if isinstance(value, SecretStr) else self._source(value)
+
     def _file_of(self, value: object) -> InputFile | None:
         path = value.folder if isinstance(value, ModelSource) else value
         return self.files[path] if isinstance(path, Path) else None
@@ -62,6 +70,8 @@ class Options:
 def _label(value: object) -> object:
     if isinstance(value, ModelSource):
         return str(value.folder or f"{value.name}@{value.revision}")
+    if isinstance(value, SecretStr):
+        SECRETS.declare(value.get_secret_value())
     return to_jsonable_python(value)
 
 

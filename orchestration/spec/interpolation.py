@@ -18,7 +18,9 @@ _BEYOND_VARIABLES = re.compile(r"\$\{(?!vars[.}]|oc\.env:)")
 def resolve(document: Document) -> dict[str, Any]:
     """The spec without its `sweep`, with every reference replaced by its value."""
     data = {key: value for key, value in document.data.items() if key != "sweep"}
-    return dict(_resolve(document, data, None))
+    resolved = dict(_resolve(document, data, None))
+    SECRETS.learn(resolved)
+    return resolved
 
 
 def resolve_sweep(document: Document) -> Any:
@@ -27,13 +29,14 @@ def resolve_sweep(document: Document) -> Any:
 
 def _resolve(document: Document, data: dict[str, Any], section: str | None) -> Any:
     wanted = data if section is None else data[section]
+    SECRETS.read_spec(data)
     if not any(map(_is_unresolved, texts_in(wanted))):
         return wanted
     check_references(data, str(document.file))
     texts = [text for text in dict.fromkeys(texts_in(data)) if _is_unresolved(text)]
     for text in texts:
         for name in _FROM_ENVIRONMENT.findall(text):
-            SECRETS.consider(name, os.environ.get(name, ""))  # however short
+            SECRETS.use_variable(name, os.environ.get(name, ""))
 
     from omegaconf import OmegaConf, errors
 

@@ -113,6 +113,23 @@ def test_a_copy_has_the_file_that_a_path_with_a_reference_names(plan, project):
     assert copy.steps["a"].options.values["file"].read_text() == "small"
 
 
+def test_a_copy_has_only_what_a_stage_takes_as_a_path(project, campaign, capsys):
+    for name in ("diary", "keys.py", "parts.py", "sets/a.txt", "sets/b.txt", "sets/private.txt"):
+        project.write(name, "")
+    project.write_stages("own", "import parts\n@stage\ndef f(ctx, *, file: Path, topic: str): ...")
+    spec = """
+    vars: {folder: sets, set: a, topic: diary, later: "???"}
+    stages:
+      a: {uses: "own:f", with: {file: "${vars.folder}/${vars.set}.txt", topic: "${vars.topic}"}}
+      b: {uses: "own:f", with: {file: "${vars.later}", topic: sets}}
+    sweep: {grid: {vars.set: [a, b]}}
+    """
+    project.write("spec.yaml", spec)
+    new("spec.yaml", Path("copy"))
+    copied = {str(Path(x).relative_to("copy")) for x in capsys.readouterr().out.split()}
+    assert copied == {"spec.yaml", "own.py", "parts.py", "sets/a.txt", "sets/b.txt"}
+
+
 def test_a_search_over_an_inherited_grid_is_told_how_to_drop_it(campaign):
     with pytest.raises(UsageError, match=r"without: \[sweep.grid\]"):
         campaign(CHILD + "sweep: {search: {trials: 2}}")

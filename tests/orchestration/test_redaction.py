@@ -1,7 +1,17 @@
+import json
+import random
+import string
+import zipfile
+from types import SimpleNamespace
+
 import pytest
 
-from retentia.orchestration.redaction import Secrets, is_credential
+from retentia.orchestration.execution.stage_view import view_of
+from retentia.orchestration.redaction import Secrets, is_credential, secrets_in
+from retentia.orchestration.spec.document import Document
+from retentia.orchestration.spec.files import shipped_specs
 
+TOKEN = "ghp_Zq8Lm2Vx7Rt4Nb9Kc3Wd"
 CREDENTIALS = """
 HF_TOKEN= MY_TOKEN=swordfish POSTGRES_PASSWORD=postgres DB_PASS=hunter PIN_SECRET=1234
 OPENAI_API_KEY=test AWS_ACCESS_KEY_ID=minio WANDB_KEY=0a1b2c3d4e5f SERVICE_KEY=made-up-value
@@ -14,57 +24,119 @@ TOKEN_LIMIT=12345678 PASSWORD_FILE=/run/pw KEY=answer SEED=1 DB=pg://me:hunter22
 """
 
 
-def hidden(name, value, text=None):
-    secrets = Secrets()
-    secrets.consider(name, value)
-    return secrets.hide(text or f"a {value} b")
+@pytest.fixture
+def stage(tmp_path, monkeypatch):
+    """The secrets of a worker whose stage has these options, this code and this data."""
+
+    def stage(options=None, code="", data="", **environment):
+        for name, value in environment.items():
+            monkeypatch.setenv(name, value)
+        driver, worker, options = Secrets(), Secrets(), options or {}
+        driver.read_spec(options)
+        (folder := tmp_path / str(len(list(tmp_path.iterdir())))).mkdir()
+        (folder / "mine.py").write_text(code)
+        with zipfile.ZipFile(folder.with_suffix(".xlsx"), "w", zipfile.ZIP_DEFLATED) as book:
+            book.writestr("strings.xml", data)
+        task = SimpleNamespace(code=["mine" if code else "retentia"], keyed=driver.hide_in(options))
+        worker.begin(driver.for_stage(options))
+        worker.stage = view_of(task, folder, [folder.with_suffix(".xlsx")])
+        return worker
+
+    return stage
 
 
 @pytest.mark.parametrize(
-    "name",
-    ["HF_TOKEN", "AWS_SECRET_ACCESS_KEY", "OPENAI_API_KEY", "PGPASSWORD", "db_pass_2", "DB_PWD"],
-)
-def test_a_variable_named_like_a_secret_is_hidden(name):
-    assert hidden(name, "s3cr3t.*\\1") == f"a <{name}> b"
-
-
-@pytest.mark.parametrize(
-    "name", ["TOKENIZERS_PARALLELISM", "SSH_AUTH_SOCK", "HF_TOKEN_PATH", "HOME"]
-)
-def test_other_variables_are_left(name):
-    assert hidden(name, "/some/value") == "a /some/value b"
-
-
-def test_a_value_shaped_like_a_secret_is_hidden_under_any_name():
-    assert hidden("X", "hf_" + "a" * 30) == "a <X> b"
-    assert hidden("DB", "pg://me:hunter22@host/db", "it is hunter22") == "it is <DB>"
-    assert Secrets().hide("see https://me:pw@host/x") == "see https://me:<password>@host/x"
-    assert (
-        Secrets().hide("h://x?a=1&X-Amz-Signature=abcdef012")
-        == "h://x?a=1&X-Amz-Signature=<secret>"
-    )
-
-
-def test_a_short_secret_is_hidden_only_as_a_whole_word():
-    assert hidden("PASSWORD", "cat", "cat in concatenate") == "<PASSWORD> in concatenate"
-
-
-@pytest.mark.parametrize(
-    "name",
+    ("name", "value", "secret"),
     [
-        "key",
-        "api_key",
-        "apikey",
-        "AccountKey",
-        "sig",
-        "sessionkey",
-        "SUBSCRIPTIONKEY",
-        "urlsig",
-        "monkey",
+        ("x", f"use {TOKEN}.", TOKEN),
+        ("x", "pg://me:p@ss@host/db", "p@ss"),
+        ("x", "https://0a1b2c3d4e5f6a7b@git.test/a", "0a1b2c3d4e5f6a7b"),
+        ("x", "https://h/a?b=1&X-Amz-Signature=abcdef", "abcdef"),
+        ("x", "https://h/a?sessionkey=bananas123", "bananas123"),
+        ("x", "Server=a;AccountKey=bananas;b=c", "bananas"),
+        ("x", "host=a password=bananas", "bananas"),
+        ("x", "fetch --api-key bananas --all", "bananas"),
+        ("x", "Bearer a1.b2.c3d4", "a1.b2.c3d4"),
+        ("x", "https://h/a?sort_key=created_at&page_token=NEXT_PAGE&monkey=bananas123", None),
+        ("x", "sorted(words, key=len) in sk-learn-compatible-style", None),
+        ("token", " Paris", None),
+        ("key_variable", "JUDGE_API_KEY", None),
     ],
 )
-def test_a_parameter_is_hidden_unless_its_name_merely_ends_like_a_key(name):
-    assert ("bananas123" in Secrets().hide(f"h://x?{name}=bananas123")) == (name == "monkey")
+def test_a_secret_is_found_inside_a_value(name, value, secret):
+    assert list(secrets_in(name, value)) == ([secret] if secret else [])
+
+
+def test_no_shipped_spec_has_a_value_that_is_taken_for_a_secret():
+    for file in shipped_specs().values():
+        data = Document.read(file).data
+        assert Secrets().hide_in(data) == data, file
+
+
+def test_a_spec_hides_a_word_where_it_is_the_password_and_nowhere_else():
+    secrets = Secrets()
+    written = {"password": "${vars.word}", "user": "mysql", "auth": "Basic ${vars.b}"}
+    variables = {"word": "mysql", "b": "abcd", "db": "mysql"}
+    secrets.read_spec({"vars": variables, "with": written})
+    resolved = {"password": "mysql", "user": "mysql", "auth": "Basic abcd", "arg": "-p mysql"}
+    assert secrets.hide_in({"vars": variables, "with": resolved}) == {
+        "vars": {"word": "<password>", "b": "<b>", "db": "mysql"},
+        "with": {
+            "password": "<password>",
+            "user": "mysql",
+            "auth": "<auth>",
+            "arg": "-p <password>",
+        },
+    }
+
+
+def test_swept_secrets_keep_their_trials_apart():
+    sweep = {"vars.api_key": {"choice": ["one", "two"]}, "vars.secrets": {"hub": 123456}}
+    assert Secrets().hide_in(sweep) == {
+        "vars.api_key": {"choice": ["<api_key>", "<api_key 2>"]},
+        "vars.secrets": {"hub": "<secrets_hub>"},
+    }
+
+
+def test_a_password_that_the_run_does_not_use_changes_no_reply(stage):
+    secrets = stage(code="pass", SHOP_PASSWORD="marigold")
+    for reply in ("marigold", "pg://me:marigold@h?token=x7Kq91LmZ", TOKEN):
+        assert secrets.hide_in_data(reply) == reply
+    assert secrets.hide_in_data("marigold", "SHOP_PASSWORD") == "<SHOP_PASSWORD>"
+    assert secrets.hide_in_data("SHOP_PASSWORD=marigold") == "SHOP_PASSWORD=<SHOP_PASSWORD>"
+    assert secrets.hide("a child says marigold", printed=True) == "a child says <SHOP_PASSWORD>"
+
+
+@pytest.mark.parametrize("way", [{"options": {"password": "cat"}}, {"code": "get('MY_PASSWORD')"}])
+def test_a_word_that_is_both_a_password_and_data_is_hidden_where_it_stands_as_a_password(
+    stage, way
+):
+    text = "A cat, concatenated: pg://me:cat@h"
+    alone, both = (stage(**way, data=data, MY_PASSWORD="cat") for data in ("scatter", "a cat"))
+    assert alone.hide_in_data(text).count("<") == 2 and "concatenated" in alone.hide_in_data(text)
+    assert both.hide_in_data(text).startswith("A cat, concatenated: pg://me:<")
+    assert both.hide_in_data("cat", "answer") == "cat" != both.hide_in_data("cat", "password")
+
+
+def test_a_message_hides_the_start_of_a_secret_and_what_looks_like_one(stage):
+    secrets = stage({"pass": "0a1b2c3d4e5f6a7b8c9d0e"}, data="h://USER:PASSWORD@HOST")
+    message = (
+        f"found '0a1b2c3d4e5f6a7b8c, {TOKEN}, h://me:pw@a?sig=x7Kq91LmZ, h://USER:PASSWORD@HOST"
+    )
+    expected = "found '<pass>, <token>, h://me:<password>@a?sig=<sig>, h://USER:PASSWORD@HOST"
+    assert secrets.hide(message) == expected
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_text_is_kept_as_data_and_hidden_as_an_option(stage, seed):
+    draw = random.Random(seed)
+    value = "".join(draw.choices(string.ascii_letters + "01&/\\\"'é.*", k=draw.randint(8, 40)))
+    text = f"It is {value} today"
+    as_data = stage(code="pass", data=json.dumps(text), SOME_SECRET=value)
+    assert as_data.hide_in_data(text) == as_data.hide(text, printed=True) == text
+    as_option = stage({"api_key": value})
+    for form in (text, json.dumps(text), repr(text)):
+        assert "It is <api_key> today" in as_option.hide_in_data(form)
 
 
 @pytest.mark.parametrize("setting", CREDENTIALS.split())
