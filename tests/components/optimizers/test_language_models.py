@@ -1,9 +1,5 @@
 """The optimizers of Nested Learning under the module that `train.language_model` fits."""
 
-import multiprocessing
-import os
-import socket
-
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,7 +10,7 @@ from retentia.components.training.distributed import whole_tensors
 from retentia.components.training.language_model import LanguageModelling, prepare_sublayers
 from retentia.components.training.settings import TrainingSettings
 from tests.backbones import backbone
-from tests.components.training.fits import TEXT
+from tests.components.training.fits import TEXT, two_workers
 from tests.components.training.recorder import Recorder
 from tests.corpora import write_corpus
 
@@ -58,7 +54,7 @@ def test_a_model_learns_under_dgd_as_printed(corpus):
 
 
 SHORT = {"steps": 2, "batch": 6, "clip": 0.1, "lr": 1e-12}
-TEAM = {
+DISTRIBUTED = {
     # Three rows a pass, which two workers share unevenly.
     "dgd": {"options": {"lr": 1}, "accumulate": 2, "checkpointing": True},
     "m3": {"sharded": True},
@@ -66,34 +62,20 @@ TEAM = {
 }
 
 
-def work(corpus, folder, rank, port):
-    team = {"RETENTIA_WORKERS": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "RANK": rank}
-    os.environ.update(team)
-    torch.set_num_threads(1)
-    for name, how in TEAM.items():
+def work(corpus, folder, rank):
+    for name, how in DISTRIBUTED.items():
         save_file(fit(corpus, name, **how, **SHORT)[0], folder / f"{name}{rank}")
     with pytest.raises(ValueError, match="DGD cannot train sharded weights"):
         fit(corpus, "dgd", sharded=True, **SHORT)
 
 
-@pytest.mark.skipif(torch.accelerator.is_available(), reason="autograd's threads forbid a fork")
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="only a fork can share this module")
 def test_two_workers_get_what_one_gets(corpus, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    process = multiprocessing.get_context("fork").Process  # which spares them the imports
-    workers = [process(target=work, args=(corpus, tmp_path, x, port)) for x in "01"]
-    try:
-        for worker in workers:
-            worker.start()
-        for worker in workers:
-            worker.join(60)
-        assert [worker.exitcode for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
-    for name, how in TEAM.items():
-        expected, _ = fit(corpus, name, how.get("options", ()), **SHORT)
+    with two_workers(work, corpus, tmp_path):
+        alone = {
+            x: fit(corpus, x, how.get("options", ()), **SHORT)[0] for x, how in DISTRIBUTED.items()
+        }
+    for name, expected in alone.items():
         for rank in "01":
             found = load_file(tmp_path / f"{name}{rank}")
             torch.testing.assert_close(found, expected, rtol=0, atol=1e-4 if name == "m3" else 1e-6)

@@ -1,8 +1,11 @@
 """A tiny language model's fit, alone or as one of several workers."""
 
+import multiprocessing
 import os
-import sys
-from pathlib import Path
+import socket
+import warnings
+from contextlib import contextmanager
+from unittest import mock
 
 import torch
 from safetensors.torch import save_file
@@ -37,14 +40,41 @@ def fit(corpus, store, crash_after=float("inf"), sharded=False, **options):
     return whole_tensors(trained.model.state_dict()), points.taken
 
 
-def _work(corpus, folder):
+@contextmanager
+def two_workers(work, *arguments):
+    """Two processes call `work(*arguments, rank)` as a stage's workers while the block runs."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = str(free.getsockname()[1])
+    # A fork spares them the imports, but autograd's threads for an accelerator forbid one.
+    start = "spawn" if torch.accelerator.is_available() else "fork"
+    process = multiprocessing.get_context(start).Process
+    workers = [process(target=_as_worker, args=(work, arguments, x, port)) for x in "01"]
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            for worker in workers:
+                worker.start()
+        yield
+        for worker in workers:
+            worker.join(300)
+        assert [worker.exitcode for worker in workers] == [0, 0]
+    finally:
+        for worker in workers:
+            worker.kill()
+
+
+def _as_worker(work, arguments, rank, port):
+    os.environ.update(RETENTIA_WORKERS="2", MASTER_ADDR="127.0.0.1", MASTER_PORT=port, RANK=rank)
+    torch.set_num_threads(1)
+    work(*arguments, rank)
+
+
+def fit_in_every_way(corpus, folder, rank):
     """As one worker: DDP; FSDP; and FSDP that is stopped and resumed, on Muon."""
-    store = folder / f"store{os.environ['RANK']}"
-    results = {
-        "ddp": fit(corpus, store / "a", optimizer="adamw", accumulate=2)[0],
-        "fsdp": fit(corpus, store / "b", optimizer="adamw", accumulate=2, sharded=True)[0],
-        "muon": fit(corpus, store / "c", sharded=True)[0],
-    }
+    store = folder / f"store{rank}"
+    results = {"ddp": fit(corpus, store / "a", optimizer="adamw", accumulate=2)[0]}
+    with mock.patch.dict(os.environ, RETENTIA_CHECKPOINT_SECONDS="inf"):  # a save gathers all
+        results["fsdp"] = fit(corpus, store / "b", optimizer="adamw", accumulate=2, sharded=True)[0]
+        results["muon"] = fit(corpus, store / "c", sharded=True)[0]
     begin = LanguageModelling.loss
 
     def stop(self, draw):
@@ -58,10 +88,6 @@ def _work(corpus, folder):
     except Crash:
         LanguageModelling.loss = lambda self, draw: begin(self, draw) if draw.step >= 3 else None
         results["resumed"] = fit(corpus, folder / "store0" / "d", sharded=True)[0]
-    for name, weights in results.items() if os.environ["RANK"] == "0" else ():
+    for name, weights in results.items() if rank == "0" else ():
         save_file(weights, folder / f"{name}.safetensors")
     torch.distributed.destroy_process_group()
-
-
-if __name__ == "__main__":
-    _work(*map(Path, sys.argv[1:]))

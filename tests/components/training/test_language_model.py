@@ -1,8 +1,4 @@
 import math
-import os
-import socket
-import subprocess
-import sys
 
 import pytest
 import torch
@@ -18,7 +14,7 @@ from retentia.components.training.language_model import (
 )
 from retentia.components.training.settings import Schedule, TrainingSettings
 from tests.components.training.checkpoints import Crash
-from tests.components.training.fits import TEXT, fit
+from tests.components.training.fits import TEXT, fit, fit_in_every_way, two_workers
 from tests.corpora import write_corpus
 
 
@@ -80,18 +76,9 @@ def test_divergence_is_an_error_that_leaves_the_last_good_checkpoint(corpus, tmp
 
 
 def test_ddp_fsdp_and_accumulation_give_what_one_worker_gets(corpus, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    team = {"RETENTIA_WORKERS": "2", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port}
-    command = [sys.executable, "-m", "tests.components.training.fits", corpus, tmp_path]
-    workers = [subprocess.Popen(command, env=os.environ | team | {"RANK": x}) for x in "01"]
-    try:
+    with two_workers(fit_in_every_way, corpus, tmp_path):
         adamw, _ = fit(corpus, tmp_path / "adamw", optimizer="adamw")
         muon, _ = fit(corpus, tmp_path / "muon")
-        assert [worker.wait(300) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
     found = {file.stem: load_file(file) for file in tmp_path.glob("*.safetensors")}
     torch.testing.assert_close(found["resumed"], found["muon"], rtol=0, atol=0)
     # The first read gate only scales equal streams before a norm. Its gradient is rounding
