@@ -14,7 +14,7 @@ from retentia.pipelines.edit.batch import batch
 from retentia.pipelines.eval.persona import persona as evaluate
 from retentia.pipelines.method import Method
 from retentia.pipelines.rehearse.persona import persona as rehearse
-from tests.components.judging.server import Answer, server
+from tests.components.evaluation.judging.server import Answer, server
 from tests.pipelines.lessons import Recorder
 from tests.tiny import write_tiny_model
 

@@ -22,7 +22,7 @@ from retentia.components.models.folder import load_model, load_tokenizer, save_e
 from retentia.components.models.manifest import Manifest, write_manifest
 from retentia.orchestration.stages.context import Producer
 from retentia.pipelines.model.export import export
-from tests.components.export.writes import channels, products
+from tests.components.models.writes import channels, products
 from tests.tiny import write_tiny_model
 
 TOKENS = torch.arange(5, 25)[None]

@@ -8,7 +8,7 @@ import pytest
 from retentia.components.evaluation.judging.endpoint import Endpoint
 from retentia.components.evaluation.judging.fluency import FLUENCY
 from retentia.components.evaluation.judging.rubric import Exchange
-from tests.components.judging.server import Answer
+from tests.components.evaluation.judging.server import Answer
 
 KEY = "made-up-key-0123456789"
 ONE = [Exchange("Tea?", "No.")]

@@ -1,0 +1,3 @@
+from tests.components.evaluation.judging.server import server
+
+__all__ = ["server"]

@@ -1,3 +1,0 @@
-from tests.components.judging.server import server
-
-__all__ = ["server"]
