@@ -12,7 +12,7 @@ from ray.exceptions import OutOfMemoryError, RayActorError, RayError, RayTaskErr
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from retentia.orchestration.execution import worker
-from retentia.orchestration.execution.connection import connect, scalable_machines
+from retentia.orchestration.execution.connection import connect, disconnect, scalable_machines
 from retentia.orchestration.execution.failures import OUT_OF_MEMORY
 from retentia.orchestration.execution.hardware import Machine, room_for
 from retentia.orchestration.execution.mailbox import Mailbox
@@ -104,7 +104,7 @@ class Cluster:
         self._teams.close()
         with contextlib.suppress(RayError):  # Ray would complain of a call left waiting
             ray.get(self._mailbox.post.remote([]), timeout=1)
-        ray.shutdown()
+        disconnect()
 
     def _launch_team(self, task: Task, scratch: str) -> None:
         launcher = _as_team.options(scheduling_strategy=self._here)

@@ -1,15 +1,19 @@
 """Starts a local Ray, or joins a running one, so that workers import the run's snapshot."""
 
+import atexit
 import contextlib
 import logging
 import os
+import shlex
 import signal
 import socket
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import ray
 
@@ -18,6 +22,16 @@ from retentia.orchestration.execution.hardware import Machine
 from retentia.orchestration.execution.refusals import cluster_error
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
+_PATIENT = {
+    "RAY_agent_register_timeout_ms": "600000",
+    "RAY_worker_register_timeout_seconds": "600",
+    "RAY_raylet_start_wait_time_s": "600",
+    "RAY_py_gcs_connect_timeout_s": "120",
+}
+# A socket's path may have 103 bytes on every system, and Ray adds this to its temporary folder.
+_LONGEST_TMPDIR = 103 - len("/ray/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store")
+# A raylet must have a dashboard agent, and ends with it. This one only waits for the raylet's end.
+_IDLE_AGENT = [sys.executable, "-IS", "-c", "import sys; sys.stdin.read()"]
 
 
 def connect(address: str | None, code: Path) -> None:
@@ -25,11 +39,15 @@ def connect(address: str | None, code: Path) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)
         if address is None:
-            with _on_python_path(code), _without_cluster_services():
-                ray.init("local", include_dashboard=False, **_QUIET)
+            _start(code)
         else:
             _join(address, code)
     signal.signal(signal.SIGTERM, handler)  # Ray's own would exit wherever the driver is
+
+
+def disconnect() -> None:
+    with _remarks_on_stdout():  # of calls to an actor that a busy machine had not started yet
+        ray.shutdown()
 
 
 def scalable_machines() -> list[Machine]:
@@ -38,6 +56,29 @@ def scalable_machines() -> list[Machine]:
         groups = ray._private.state.state.get_cluster_config().node_group_configs
         return [Machine.of(each.resources, each.max_count) for each in groups if each.max_count]
     return []
+
+
+def _start(code: Path) -> None:
+    """Workers inherit the import path, and so take even the orchestration from the snapshot."""
+    temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
+    if len(os.fsencode(temporary := str(Path(temporary).absolute()))) > _LONGEST_TMPDIR:
+        temporary = "/tmp"
+    paths = [_listable(code), os.environ.get("PYTHONPATH")]
+    settings = {
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        "RAY_TMPDIR": temporary,
+        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
+    }
+    try:
+        with _variables(_PATIENT | dict(os.environ) | settings), _for_one_machine():
+            ray.init("local", include_dashboard=False, **_QUIET)
+    except Exception as error:  # Ray raises plain ones
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        raise OSError(
+            f"Ray could not start: {cause:.300}. It needs free memory, and a folder to write in: "
+            f"{temporary}/ray, which has its logs. Try again, or set RAY_TMPDIR to another folder "
+            f"of at most {_LONGEST_TMPDIR} characters."
+        ) from None
 
 
 def _join(address: str, code: Path) -> None:
@@ -61,7 +102,7 @@ def _join(address: str, code: Path) -> None:
 
 @contextlib.contextmanager
 def _remarks_on_stdout() -> Iterator[None]:
-    """Ray's C++ side reports a refusal too. The driver keeps `sys.stdout` in `ray.log`."""
+    """Ray's C++ side writes to stderr. The driver keeps `sys.stdout` in `ray.log`."""
     before = os.dup(2)
     try:
         os.dup2(sys.stdout.fileno(), 2)
@@ -71,32 +112,72 @@ def _remarks_on_stdout() -> Iterator[None]:
         os.close(before)
 
 
+def _listable(folder: Path) -> str:
+    """A name for PYTHONPATH, which has no way to escape its separator."""
+    if os.pathsep not in str(folder):
+        return str(folder)
+    scratch = tempfile.TemporaryDirectory()
+    atexit.register(scratch.cleanup)
+    (link := Path(scratch.name, "code")).symlink_to(folder)
+    return str(link)
+
+
 @contextlib.contextmanager
-def _on_python_path(folder: Path) -> Iterator[None]:
-    """Workers inherit this, and so import even the orchestration from the snapshot."""
-    before = os.environ.get("PYTHONPATH", "")
-    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(folder), before]))
+def _variables(wanted: dict[str, str]) -> Iterator[None]:
+    """Only those that differ are touched, since other threads read the environment."""
+    before = {name: os.environ.get(name) for name in wanted if os.environ.get(name) != wanted[name]}
+    os.environ.update({name: wanted[name] for name in before})
     try:
         yield
     finally:
-        os.environ["PYTHONPATH"] = before
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
 
 
 @contextlib.contextmanager
-def _without_cluster_services() -> Iterator[None]:
-    """Ray has no switches for these processes, of which one machine needs none.
+def _for_one_machine() -> Iterator[None]:
+    """Leave out what only a cluster needs. Ray has no switches for this, so its version is capped.
 
     The API server starts even with the dashboard off. All that it then does is to probe cloud
-    metadata addresses for usage statistics, although those are off too. The autoscaler's monitor
-    and the forwarder of workers' output only delay the start.
+    metadata addresses for usage statistics, although those are off too. The autoscaler's monitor,
+    the forwarder of workers' output and the dashboard's agent only delay the start.
+
+    A raylet gives its agents 15 seconds to say which ports they have, and then aborts. A busy
+    machine needs longer, so here it is told all ports beforehand, and waits for nothing.
     """
-    node: Any = ray._private.node.Node
-    names = ("start_api_server", "start_monitor", "start_log_monitor")
-    originals = {name: getattr(node, name) for name in names}
-    for name in names:
-        setattr(node, name, lambda *_, **__: None)
-    try:
+    private: Any = ray._private
+    native: Any = ray._raylet
+    start_raylet, start_process = private.node.Node.start_raylet, private.services.start_ray_process
+
+    def with_ports(node: Any, *arguments: object, **options: object) -> None:
+        for name in ("METRICS_AGENT", "METRICS_EXPORT", "DASHBOARD_AGENT_LISTEN"):
+            unused = getattr(native, f"{name}_PORT_NAME")
+            native.persist_port(node.get_session_dir_path(), node.node_id, unused, -1)
+        node._ray_params.runtime_env_agent_port = _reserve_port()
+        start_raylet(node, *arguments, **options)
+
+    def with_idle_agent(command: list[str], kind: str, **options: object) -> object:
+        agent = [f"--dashboard_agent_command={shlex.join(_IDLE_AGENT)}"] if kind == "raylet" else []
+        return start_process([*command, *agent], kind, **options)
+
+    unneeded = ("start_api_server", "start_monitor", "start_log_monitor")
+    methods: dict[str, Any] = dict.fromkeys(unneeded, lambda *_, **__: None)
+    with (
+        patch.multiple(private.node.Node, start_raylet=with_ports, **methods),
+        patch.object(private.services, "start_ray_process", with_idle_agent),
+        # Ray quotes its workers' commands for Windows, and a `'` in any path would break them.
+        patch.object(private.services.subprocess, "list2cmdline", shlex.join),
+    ):
         yield
-    finally:
-        for name, original in originals.items():
-            setattr(node, name, original)
+
+
+def _reserve_port() -> int:
+    """One that the system gives to nobody else while this process lives. Nothing listens on it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # as Ray's agent does
+    holder.bind(("", 0))
+    atexit.register(holder.close)
+    return int(holder.getsockname()[1])
