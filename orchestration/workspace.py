@@ -1,5 +1,6 @@
 """Where a user's results live."""
 
+import os
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -49,10 +50,18 @@ class Workspace:
     def mlflow_database(self) -> Path:
         return self.root / "mlflow.db"
 
+    @property
+    def artifacts(self) -> Path:
+        return self.private / "artifacts"
+
+    @property
+    def is_remote(self) -> bool:
+        """Without a word to the store."""
+        return URL.match(self._location) is not None
+
     @cached_property
     def storage(self) -> Storage:
-        remembered = self._memory.read_text().strip() if self._memory.exists() else None
-        storage = open_storage(self.store or remembered or str(self.private / "store"))
+        storage = open_storage(self._location)
         if isinstance(storage, UrlStorage):
             storage.require_access()
         check_format(storage)
@@ -72,8 +81,24 @@ class Workspace:
         create_store(self.storage)
         if self.store == str(self.private / "store"):
             self._memory.unlink(missing_ok=True)  # so that the workspace can still be moved
-        elif self.store:
-            write_whole(self._memory, self.store.encode())
+        elif self.store:  # one inside the workspace moves with it
+            write_whole(self._memory, os.fsencode(self.store.removeprefix(f"{self.root}/")))
+
+    @cached_property
+    def _location(self) -> str:
+        if self.store or not self._memory.exists():
+            return self.store or str(self.private / "store")
+        remembered = os.fsdecode(self._memory.read_bytes())
+        if URL.match(remembered):
+            return remembered.strip()
+        folder = self.root / remembered.rstrip("\r\n")
+        if not (folder / "format.json").is_file():
+            raise UsageError(
+                f"{self._memory} names the store {remembered!r:.200}, which is not there. If it "
+                "was moved, give its place once: `retentia sync --store DIR`. Or delete that file "
+                "to use the workspace's own store."
+            )
+        return str(folder)
 
     @property
     def _memory(self) -> Path:

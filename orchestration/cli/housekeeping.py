@@ -23,6 +23,8 @@ def sync(workspace: Workspace, runs: Sequence[str]) -> int:
     failed = False
     for replay in replays(workspace):
         backlog = Backlog(workspace, replay)
+        with contextlib.suppress(Exception):  # it fails again below, where it is reported
+            replay.open()
         for info in sorted(chosen, key=lambda info: info.run_id):
             backlog.add(info)
         if failure := backlog.finish():

@@ -10,7 +10,7 @@ import sys
 import time
 
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.records.mlflow_client import sqlite_uri
+from retentia.orchestration.records.mlflow_client import follow_move, sqlite_uri
 from retentia.orchestration.workspace import Workspace
 
 _HOST = "127.0.0.1"
@@ -24,7 +24,7 @@ def ui(workspace: Workspace, port: int) -> int:
     workspace.private.mkdir(exist_ok=True)
     command = [sys.executable, "-m", "mlflow", "server", "--host", _HOST, "--port", str(port)]
     command += ["--workers", "1", "--uvicorn-opts", "--log-level warning", "--no-serve-artifacts"]
-    command += ["--default-artifact-root", (workspace.private / "artifacts").as_uri()]
+    command += ["--default-artifact-root", workspace.artifacts.as_uri()]
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     print("Starting MLflow. Ctrl-C stops it.", file=sys.stderr)
@@ -56,6 +56,7 @@ def _records(workspace: Workspace) -> str:
         )
     file = workspace.mlflow_database
     if file.exists():
+        follow_move(file, workspace.artifacts.as_uri())
         return sqlite_uri(file)
     if next(workspace.runs.newest_first(), None):
         raise UsageError(f"{workspace.root} has no mlflow.db. `retentia sync` makes it.")

@@ -32,8 +32,11 @@ def spelled_out(query: str) -> str:
 def catch_up(workspace: Workspace, warn: Callable[[str], None]) -> None:
     """Write into DuckDB what earlier runs left unwritten."""
     backlog = Backlog(workspace, DuckDBReplay(workspace))
-    with contextlib.suppress(OSError):  # a query needs no store
+    with contextlib.suppress(OSError, UsageError):  # a query needs no store
         backlog.adopt()
+    with contextlib.suppress(OSError, UsageError, duckdb.Error):  # nor a database it may change
+        if not workspace.is_remote:
+            backlog.replay.open()
     if failure := backlog.catch_up():
         warn(failure)
 

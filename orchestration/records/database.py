@@ -1,17 +1,23 @@
 """Brief connections to `results.duckdb`. A writer locks out even readers, so all of them retry."""
 
 import contextlib
+import fcntl
+import os
+import re
+import shutil
 import tempfile
 import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
+from typing import Any
 
 import duckdb
 from pydantic_core import to_json
 
 from retentia.orchestration.errors import UsageError
+from retentia.orchestration.store.folder_storage import flush
 
 FORMAT = 1
 Connection = duckdb.DuckDBPyConnection
@@ -36,7 +42,7 @@ def identifier(name: str) -> str:
 def reading(path: Path, patience: float = 20) -> Iterator[Connection]:
     """A read-only connection. Before the first run, the views are there and empty."""
     exists = path.exists()
-    with _connect(path, patience, read_only=True) if exists else duckdb.connect() as connection:
+    with _opened(path, patience, read_only=True) if exists else duckdb.connect() as connection:
         if _has_schema(connection, path):
             yield connection
             return
@@ -45,10 +51,16 @@ def reading(path: Path, patience: float = 20) -> Iterator[Connection]:
         yield connection
 
 
+def peek(path: Path, patience: float, query: str) -> list[tuple[Any, ...]]:
+    """A query's rows, while other threads of this process may be writing."""
+    with _one_writer, _opened(path, patience, read_only=True) as connection:
+        return connection.execute(query).fetchall() if _has_schema(connection, path) else []
+
+
 @contextlib.contextmanager
 def writing(path: Path, patience: float) -> Iterator[Connection]:
     """One transaction."""
-    with _one_writer, _connect(path, patience, read_only=False) as connection:
+    with _one_writer, _opened(path, patience, read_only=False) as connection:
         connection.begin()
         if not _has_schema(connection, path):
             _create_schema(connection)
@@ -69,13 +81,15 @@ def insert(
     lines = [to_json(row, inf_nan_mode="constants") for row in rows]
     if not lines:
         return
-    with tempfile.TemporaryDirectory() as folder:
+    with _scratch() as folder:
         file = Path(folder) / "rows.jsonl"
         file.write_bytes(b"\n".join(lines))
-        longest = max(2**20, *map(len, lines)) + 1
+        described = connection.execute(f"FROM internal.{table} LIMIT 0").description or ()
+        columns = ", ".join(f"'{name}': '{kind}'" for name, kind, *_ in described)
         connection.execute(
-            f"CREATE OR REPLACE TEMP TABLE incoming AS FROM internal.{table} LIMIT 0;"
-            f"COPY incoming FROM {literal(str(file))} (FORMAT json, maximum_object_size {longest})"
+            f"CREATE OR REPLACE TEMP TABLE incoming AS FROM read_json({literal(str(file))}, "
+            f"format = 'newline_delimited', hive_partitioning = false, columns = {{{columns}}}, "
+            f"maximum_object_size = {max(2**20, *map(len, lines)) + 1})"
         )
     if replacing:
         same = " AND ".join(f"old.{column} = incoming.{column}" for column in replacing)
@@ -83,7 +97,41 @@ def insert(
     connection.execute(f"INSERT INTO internal.{table} FROM incoming")
 
 
-def _connect(path: Path, patience: float, *, read_only: bool) -> Connection:
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    """A temporary folder in whose path DuckDB finds no pattern."""
+    odd = re.search(r"[*?[\\]", os.path.realpath(tempfile.gettempdir()))
+    return tempfile.TemporaryDirectory(dir="/tmp" if odd else None)
+
+
+@contextlib.contextmanager
+def _opened(path: Path, patience: float, *, read_only: bool) -> Iterator[Connection]:
+    """DuckDB takes `?` in a path for the start of a query, and a backslash for a slash.
+
+    It sees through links too. So in such a folder it gets a copy, which then replaces the file.
+    """
+    if not re.search(r"[?\\]", str(path)):
+        with _connect(path, patience, read_only=read_only) as connection:
+            yield connection
+        return
+    log = path.with_name(f"{path.name}.wal")  # of a crash before the folder got this name
+    with _scratch() as folder, contextlib.ExitStack() as stack:
+        stack.callback(os.close, lock := os.open(path.parent, os.O_RDONLY))
+        if not read_only:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        for file in filter(Path.exists, (path, log)):
+            shutil.copy(file, folder)
+        with _connect(Path(folder, path.name), 0, read_only=read_only, name=path) as connection:
+            yield connection
+        if not read_only:
+            draft = path.with_name(f"{path.name}.draft")
+            flush(shutil.copy(Path(folder, path.name), draft))
+            draft.replace(path)
+            log.unlink(missing_ok=True)
+
+
+def _connect(
+    path: Path, patience: float, *, read_only: bool, name: Path | None = None
+) -> Connection:
     deadline = time.monotonic() + patience
     while True:
         try:
@@ -96,7 +144,7 @@ def _connect(path: Path, patience: float, *, read_only: bool) -> Connection:
                 raise DatabaseBusy(f"Another program holds {path} open. Close it there.") from None
             else:
                 raise UsageError(
-                    f"{path} cannot be opened: {error}. "
+                    f"{name or path} cannot be opened: {error}. "
                     f"If it is damaged, delete it: `retentia sync` makes it anew."
                 ) from None
 

@@ -14,6 +14,7 @@ from retentia.orchestration.store.events import (
     TrialFinished,
     TrialPlanned,
 )
+from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.state import RunState, StageState
 from retentia.orchestration.workspace import Workspace
 
@@ -29,7 +30,18 @@ class DuckDBReplay:
         self._columns: set[tuple[str, str]] = set()  # (stage, metric) that `results` has
 
     def open(self) -> None:
-        pass
+        """Point the runs of this store at where it is now, if it was moved or copied."""
+        file, outputs = self._workspace.database, self._workspace.outputs
+        start, _, end = map(literal, outputs.location("\0").partition("\0"))
+        here = f"{start} || attempt || {end}"
+        query = f"SELECT DISTINCT run_id FROM internal.stages WHERE output != {here}"
+        elsewhere = database.peek(file, _PATIENCE_SECONDS, query) if file.exists() else []
+        if elsewhere and (moved := {x for (x,) in elsewhere} & set(outputs.storage.list("runs"))):
+            with database.writing(file, _PATIENCE_SECONDS) as connection:
+                connection.execute(
+                    f"UPDATE internal.stages SET output = {here} "
+                    f"WHERE output IS NOT NULL AND run_id IN ({', '.join(map(literal, moved))})"
+                )
 
     def write(self, state: RunState, events: Sequence[Event]) -> None:
         planned = [event for event in events if isinstance(event, TrialPlanned)]
@@ -52,7 +64,7 @@ class DuckDBReplay:
             insert(connection, "trials", (_trial_row(state, n) for n in sorted(trials)), in_trial)
             insert(connection, "swept", _swept_rows(state, planned), in_trial)
             insert(connection, "params", _param_rows(state, planned), in_trial)
-            rows = (_stage_row(state, stage) for stage in stages)
+            rows = (_stage_row(state, stage, self._workspace.outputs) for stage in stages)
             insert(connection, "stages", rows, (*in_trial, "stage"))
             self._write_batches(connection, list(attempts), events)
             finals = (
@@ -133,10 +145,10 @@ def _param_rows(state: RunState, trials: Sequence[TrialPlanned]) -> Iterator[Row
                 yield place | {"name": name, "value": typed_text(value)[0]}
 
 
-def _stage_row(state: RunState, stage: StageState) -> Row:
+def _stage_row(state: RunState, stage: StageState, outputs: Outputs) -> Row:
     published = state.attempt_of(stage).published
     return (
-        {"run_id": state.info.run_id, "output": published and published.output}
+        {"run_id": state.info.run_id, "output": published and outputs.location(published.attempt)}
         | stage.planned.model_dump(include={"uses", "key", "reused_from"})
         | stage.now.model_dump(exclude={"kind", "time"})
     )

@@ -8,6 +8,7 @@ import gc
 import logging
 import os
 import pickle
+import sqlite3
 import sys
 import threading
 import uuid
@@ -31,8 +32,8 @@ _DEFAULTS = {
 class Session:
     """The calls that can be made. Their arguments and results are plain data."""
 
-    def __init__(self, uri: str | None, file: Path, lock: Path) -> None:
-        """Without a `uri`, the records go to `file`."""
+    def __init__(self, uri: str | None, file: Path, lock: Path, artifacts: str) -> None:
+        """Without a `uri`, the records go to `file` and `artifacts`."""
         from filelock import FileLock
         from mlflow import MlflowClient
 
@@ -40,7 +41,9 @@ class Session:
         self._lock = FileLock(lock)
         with self._lock:
             if uri is None and not file.exists():
-                _create_database(file)
+                _create_database(file, artifacts)
+            elif uri is None:
+                follow_move(file, artifacts)
             self._client = MlflowClient(uri or sqlite_uri(file))
 
     def experiment(self, name: str, artifacts: str | None) -> str:
@@ -101,9 +104,24 @@ def sqlite_uri(file: Path) -> str:
     return "sqlite:///" + str(file).replace("%", "%25").replace("?", "%3F")
 
 
-def _create_database(file: Path) -> None:
+def follow_move(file: Path, artifacts: str) -> None:
+    """MLflow keeps artifacts' absolute paths, and has no call that changes them."""
+    own = "/.retentia/artifacts"
+    # A file that is damaged or cannot be changed is for MLflow to report.
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(file)) as records:
+        for table, column in (("experiments", "artifact_location"), ("runs", "artifact_uri")):
+            query = f"SELECT rowid, {column} FROM {table} WHERE {column} LIKE 'file:%'"
+            for row, old in records.execute(query).fetchall():
+                _, is_own, below = old.rpartition(own)
+                if is_own and old != artifacts + below:
+                    change = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
+                    records.execute(change, (artifacts + below, row))
+        records.commit()
+
+
+def _create_database(file: Path, artifacts: str) -> None:
     """MLflow makes its tables in dozens of commits, and cannot go on from the middle of them."""
-    from mlflow import MlflowClient
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
     from sqlalchemy import Engine, event
 
     def skip_syncs(connection: Any, _: object) -> None:
@@ -116,7 +134,8 @@ def _create_database(file: Path) -> None:
     draft = file.with_name(f"{file.name}.{uuid.uuid4().hex}.draft")
     event.listen(Engine, "connect", skip_syncs)
     try:
-        MlflowClient(sqlite_uri(draft))
+        # The client would take the working directory for `artifacts`, and fail on a quote in it.
+        SqlAlchemyStore(sqlite_uri(draft), artifacts)
     finally:
         event.remove(Engine, "connect", skip_syncs)
     with draft.open("rb") as written:
@@ -158,7 +177,7 @@ def _serve(channel: int) -> None:
     _import_mlflow()
     calls: SimpleQueue[Any] = SimpleQueue()
     threading.Thread(target=_receive, args=(calls,), daemon=True).start()
-    sessions: dict[tuple[str | None, Path, Path], Session] = {}
+    sessions: dict[tuple[str | None, Path, Path, str], Session] = {}
     with contextlib.suppress(BrokenPipeError), open(channel, "wb") as answers:
         while True:
             place, environment, method, arguments = calls.get()

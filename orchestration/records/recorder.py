@@ -24,7 +24,7 @@ class Replay(Protocol):
     name: str
 
     def open(self) -> None:
-        """Do what is slow and needs no run."""
+        """Do what needs no run, such as following a workspace that was moved."""
 
     def write(self, state: RunState, events: Sequence[Event]) -> None:
         """Write the `events` that led up to `state`. After an error they come again."""

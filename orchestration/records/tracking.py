@@ -23,8 +23,9 @@ class Tracking:
 
     def __init__(self, workspace: Workspace) -> None:
         uri = os.environ.get("MLFLOW_TRACKING_URI") or None
-        self._place = (uri, workspace.mlflow_database, workspace.private / "mlflow.lock")
-        self._artifacts = None if uri else (workspace.private / "artifacts").as_uri()
+        lock, artifacts = workspace.private / "mlflow.lock", workspace.artifacts.as_uri()
+        self._place = (uri, workspace.mlflow_database, lock, artifacts)
+        self._artifacts = None if uri else artifacts
         self._experiments: dict[str, str] = {}
         # The process may have started before a stage's module set credentials, as from a `.env`.
         CLIENT.call(self._place, dict(os.environ), None, ())
