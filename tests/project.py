@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import tarfile
 import textwrap
 import time
 from pathlib import Path
@@ -65,6 +66,16 @@ class Project:
         client = MlflowClient(f"sqlite:///{self.folder / 'mlflow.db'}")
         experiments = [each.experiment_id for each in client.search_experiments()]
         return client, client.search_runs(experiments, max_results=50_000)
+
+
+def released_project(folder):
+    """The workspace that 0.1.0 wrote in another folder, with its runs' ids by name."""
+    with tarfile.open(Path(__file__).with_name("released") / "workspace-0.1.0.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    project = Project(folder)
+    ids = sorted(path.name for path in (folder / ".retentia/store/runs").iterdir())
+    project.runs = dict(zip(("facts", "sequence", "training"), ids, strict=True))
+    return project
 
 
 def wait_for(condition, seconds=180):

@@ -1,8 +1,5 @@
 """A workspace that 0.1.0 wrote, elsewhere, opens whole. write_workspace.py says what is in it."""
 
-import tarfile
-from pathlib import Path
-
 import duckdb
 import pytest
 import torch
@@ -12,7 +9,7 @@ from retentia.orchestration import load_model, query
 from retentia.orchestration.cli.exporting import export
 from retentia.orchestration.cli.housekeeping import gc
 from retentia.orchestration.workspace import Workspace
-from tests.project import Project
+from tests.project import released_project
 from tests.released.write_workspace import MODELS, TOKENS, UNEXPORTED
 
 # Today's stages, on the stored model, records, rehearsals, edits and checkpoint.
@@ -46,23 +43,14 @@ stages:
 """
 
 
-def unpacked(folder):
-    with tarfile.open(Path(__file__).with_name("workspace-0.1.0.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    project = Project(folder)
-    ids = sorted(path.name for path in (folder / ".retentia/store/runs").iterdir())
-    project.runs = dict(zip(("facts", "sequence", "training"), ids, strict=True))
-    return project
-
-
 @pytest.fixture(scope="module")
 def old(tmp_path_factory):
-    return unpacked(tmp_path_factory.mktemp("released"))
+    return released_project(tmp_path_factory.mktemp("released"))
 
 
 @pytest.fixture(scope="module")
 def continued(tmp_path_factory):
-    project = unpacked(tmp_path_factory.mktemp("continued"))
+    project = released_project(tmp_path_factory.mktemp("continued"))
     gc(Workspace.at(project.folder), None, (), dry_run=False)  # which must spare all that follows
     (checkpoint,) = project.folder.glob(".retentia/store/attempts/*/output/state/fit.safetensors")
     (project.folder / "fit.safetensors").write_bytes(checkpoint.read_bytes())
