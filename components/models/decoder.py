@@ -13,7 +13,11 @@ from transformers import PreTrainedModel
 
 from retentia.components.models.context import is_stateful, plain_method
 from retentia.components.models.ffn import FFN
-from retentia.components.models.layout import find_layout, unsupported_architecture
+from retentia.components.models.layout import (
+    find_layout,
+    keep_attention_cap,
+    unsupported_architecture,
+)
 from retentia.components.models.packing import (
     Pack,
     pack_sequences,
@@ -27,10 +31,10 @@ Written = Callable[..., Tensor]
 
 
 class PackedDecoder:
-    """Freezes `model`, and leaves it otherwise as it was."""
+    """Freezes `model`, and leaves its weights as they were."""
 
     def __init__(self, model: PreTrainedModel) -> None:
-        self.model = model.requires_grad_(False).eval()
+        self.model = keep_attention_cap(model).requires_grad_(False).eval()
         self.layout = find_layout(model)
         self.depth = len(self.layout.layers)
         self.device = model.device

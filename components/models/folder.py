@@ -21,6 +21,7 @@ from transformers import (
 
 from retentia.components.models.delta import Delta, merge_delta, merged, pad_ffn
 from retentia.components.models.hub import fetch_model, quiet_transformers
+from retentia.components.models.layout import keep_attention_cap
 from retentia.components.models.manifest import (
     Manifest,
     Variant,
@@ -229,4 +230,4 @@ def _load_weights(source: Path, device: str, dtype: Dtype, *, trusted: bool) -> 
             f"The weights in {source} lack {len(missing)} of the model's tensors, such as "
             f"'{missing[0]}'. Check that they belong with its config.json."
         )
-    return model.to(device).eval()
+    return keep_attention_cap(model).to(device).eval()

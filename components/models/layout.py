@@ -101,6 +101,14 @@ def find_layout(model: PreTrainedModel) -> Layout:
     )
 
 
+def keep_attention_cap(model: PreTrainedModel) -> PreTrainedModel:
+    """Gemma 2 caps its attention scores. Transformers 5.17 gives it SDPA, which ignores the cap."""
+    capped = getattr(model.config.get_text_config(), "attn_logit_softcapping", None)
+    if capped and model.config._attn_implementation == "sdpa":
+        model.set_attn_implementation("eager")
+    return model
+
+
 def find_sublayers(model: PreTrainedModel) -> list[nn.Module]:
     """Each layer's sequence mixer and channel mixer, which hold nearly all of its weights."""
     decoder = getattr(model.base_model, "language_model", model.base_model)

@@ -4,6 +4,7 @@ import shutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from transformers import AutoModelForCausalLM
 
 from retentia.components.models.folder import edited_models, load_model, load_tokenizer, save_edited
 from retentia.components.models.manifest import MANIFEST
@@ -78,6 +79,14 @@ def test_a_newer_format_a_lost_base_and_a_stray_folder_are_named(base, tmp_path)
         load_model(edited)
     with pytest.raises(ValueError, match="not a model folder"):
         load_model(tmp_path)
+
+
+def test_gemma_2_is_loaded_with_the_cap_on_its_attention(tmp_path):
+    folder = write_tiny_model(tmp_path, "gemma2", attn_logit_softcapping=0.1)
+    eager = AutoModelForCausalLM.from_pretrained(folder, attn_implementation="eager")
+    tokens = torch.arange(3, 12)[None]
+    loaded = load_model(folder, dtype="float32")
+    torch.testing.assert_close(loaded(tokens).logits, eager(tokens).logits)
 
 
 def test_missing_tensors_are_refused_rather_than_left_random(base):
