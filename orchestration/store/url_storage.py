@@ -87,15 +87,10 @@ class UrlStorage:
 
     def list(self, prefix: str) -> list[str]:
         top = self._path(prefix)
-        # Asked for a missing folder, s3fs lists its parent: for each new key, every key there is.
-        listing = getattr(self._files, "_lsdir", None) if "s3" in self._files.protocol else None
         with contextlib.suppress(FileNotFoundError):
-            if listing:
-                from fsspec.asyn import sync
-
-                found = self._ask(lambda: sync(self._files.loop, listing, top))
-            else:
-                found = self._ask(lambda: self._files.ls(top, detail=True))
+            if "s3" in self._files.protocol:
+                return self._ask(lambda: sorted(set(self._s3_names(top))))
+            found = self._ask(lambda: self._files.ls(top, detail=True))
             paths = {info["name"].rstrip("/") for info in found} - {top}
             return sorted({path.rpartition("/")[2] for path in paths})
         return []
@@ -114,6 +109,19 @@ class UrlStorage:
     def download(self, names: Sequence[str], prefix: str, folder: Path) -> None:
         top = self._path(prefix)
         self._each(names, lambda name: self._files.get_file(f"{top}/{name}", str(folder / name)))
+
+    def _s3_names(self, top: str) -> Iterator[str]:
+        """Asked for a missing folder, `ls` lists its parent: for each new key, all keys."""
+        bucket, _, below = f"{top}/".partition("/")
+        asked = {"Bucket": bucket, "Prefix": below, "Delimiter": "/"}
+        while True:
+            page = self._files.call_s3("list_objects_v2", **self._files.req_kw, **asked)
+            paths = [each["Key"] for each in page.get("Contents", ())]
+            paths += [each["Prefix"] for each in page.get("CommonPrefixes", ())]
+            yield from filter(None, (path.removeprefix(below).rstrip("/") for path in paths))
+            if not page.get("IsTruncated"):
+                return
+            asked["ContinuationToken"] = page["NextContinuationToken"]
 
     def _ask(self, call: Callable[[], Result]) -> Result:
         with as_os_error(self.location):
