@@ -1,7 +1,9 @@
-"""Runs tasks under each condition, and reports them. Every family's scorer ends here."""
+"""Runs tasks under each condition, and reports them. Every family's evaluation ends here."""
 
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 from retentia.components.data.edits import load_records
@@ -9,70 +11,101 @@ from retentia.components.data.examples import load_examples
 from retentia.components.data.holdout import leaked
 from retentia.components.data.messages import listing, quoted
 from retentia.components.data.probes import read_probes
-from retentia.components.evaluation.comparison import Compared, Comparison
-from retentia.components.evaluation.provenance import (
-    check_edited,
-    choose_records,
-    unedited_notes,
-)
-from retentia.components.evaluation.rates import MIN_GAP
-from retentia.components.evaluation.task import Attempt, Task
-from retentia.components.families.facts.probe_task import ProbeTask
-from retentia.components.models.folder import edited_models, load_model, load_tokenizer
-from retentia.components.models.precision import Dtype, choose_dtype
+from retentia.components.data.records import normalised
+from retentia.components.evaluation.comparison import Comparison, ItemResult, Scoring
+from retentia.components.evaluation.provenance import answerable, check_edited, unedited_notes
+from retentia.components.evaluation.scoring import ProbeTask
+from retentia.components.evaluation.task import Attempt, EvalTask
+from retentia.components.models.folder import edited_models, load_tokenizer
+from retentia.components.models.generation import ChatModel
+from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context
-from retentia.pipelines.parts import memo_each
+from retentia.pipelines.families import CachedModel, memo_each
 
-Attempts = dict[str, dict[int, list[Attempt]]]  # of one task: by condition, then by item
+Attempts = dict[str, list[Attempt]]  # at one item, by condition
 
 
 def compare(
     ctx: Context,
-    tasks: Sequence[Task],
+    tasks: Sequence[EvalTask],
+    scoring: Scoring,
     before: Path,
     after: Path | None,
-    *,
-    data: Path | None = None,
-    rehearsal: Path | None = None,
-    probe: Path | None = None,
-    baselines: Sequence[str] = ("context",),
-    lower_is_better: bool = False,
-    min_gap: float = MIN_GAP,
-    dtype: Dtype = "auto",
+    data: Path | None,
+    rehearsal: Path | None,
+    probe: Path | None,
+    dtype: Dtype,
+    report: Callable[[Sequence[ItemResult]], None] | None = None,
 ) -> Comparison:
     """Score `before` and `after`, and log metrics, samples, the table and notes.
 
     Args:
         after: With None only the original is scored, which shows whether the context helps.
-        data: The materials that the items' records count.
-        rehearsal: Is searched for the items.
+        data: The records that the items test.
+        rehearsal: Is searched for the items. A fact's own question may be in it.
         probe: General questions, which join the tasks' own retention items.
-        baselines: The conditions besides `vanilla` under which the original tries target items.
+        report: Logs the samples, in place of one for each item.
     """
     tasks = [*tasks, *([ProbeTask(tuple(read_probes(probe, ctx.note)))] if probe else [])]
     records = load_records(data) if data else []
-    scored: set[int | None] = {None, *range(len(records))}
+    places = [(number, i) for number, task in enumerate(tasks) for i in range(len(task.items))]
     if after:
         check_edited(before, after, len(records) if data else None)
-        scored = {None, *choose_records(after, records, ctx.note)} if data else scored
-    chosen = [[i for i, x in enumerate(task.items) if x.record in scored] for task in tasks]
-    results = _original_attempts(ctx, tasks, chosen, before, baselines, dtype)
-    if after:
-        _add_updated_attempts(ctx, tasks, results, after, dtype)
-    rows = [
-        Compared(item, {name: own[index] for name, own in attempts.items() if index in own})
-        for task, attempts in zip(tasks, results, strict=True)
-        for index, item in enumerate(task.items)
-        if index in attempts["vanilla"]
+    if after and data:
+        items = [item for task in tasks for item in task.items]
+        places = [places[i] for i in answerable(after, records, items, ctx.note)]
+    original = CachedModel.of(ctx, before, dtype)
+    found = [
+        original_results(
+            original, task, [i for own, i in places if own == number], scoring.baselines
+        )
+        for number, task in enumerate(tasks)
     ]
-    comparison = Comparison(rows, min_gap, lower_is_better=lower_is_better)
+    del original  # one model in memory at a time
+    if after:
+        _add_updated(ctx, tasks, found, after, dtype)
+    results = [result for own in found for result in own.values()]
+
+    comparison = Comparison(results, scoring)
     ctx.log(comparison.metrics(), percent=True)
-    ctx.log_samples(row.sample(lower_is_better=lower_is_better) for row in rows)
+    if report:
+        report(results)
+    else:
+        ctx.log_samples(x.sample(lower_is_better=scoring.lower_is_better) for x in results)
     ctx.show("Scores", comparison.table())
-    for note in [*(_unedited_notes(after, rows) if after else ()), *comparison.notes()]:
+    unedited = unedited_notes(after, len(records), _is_unchanged(results)) if after else ()
+    for note in [*unedited, *comparison.notes()]:
         ctx.note(note)
-    report_leaks(ctx, [row.item.question for row in rows], rehearsal)
+    taught = {normalised(record.question) for record in records if record.kind == "fact"}
+    questions = [x.item.question for x in results if normalised(x.item.question) not in taught]
+    report_leaks(ctx, questions, rehearsal)
     return comparison
+
+
+def original_results(
+    original: CachedModel, task: EvalTask, chosen: list[int], baselines: Sequence[str]
+) -> dict[int, ItemResult]:
+    """The `chosen` items, with the attempts under `vanilla`, and at targets under `baselines`."""
+    items, groups = task.items, task.groups(chosen) if chosen else []
+
+    def attempt(missing: list[int]) -> list[list[Attempts]]:
+        asked = [index for group in missing for index in groups[group][1]]
+        made: dict[int, Attempts] = {index: {} for index in asked}
+        for condition in ("vanilla", *baselines):
+            own = [i for i in asked if condition == "vanilla" or not items[i].retention]
+            attempts = task.attempt(original.load(), own, condition) if own else []
+            for index, tried in zip(own, attempts, strict=True):
+                made[index][condition] = tried
+        ordered = iter(made.values())
+        return [list(islice(ordered, len(groups[group][1]))) for group in missing]
+
+    shared = [*original.identity, type(task).__name__, baselines]
+    stored = memo_each(original.ctx, list[Attempts], shared, [key for key, _ in groups], attempt)
+    return {
+        index: ItemResult(items[index], attempts)
+        for (_, indices), own in zip(groups, stored, strict=True)
+        for index, attempts in zip(indices, own, strict=True)
+    }
 
 
 def report_leaks(ctx: Context, questions: Sequence[str], rehearsal: Path | None) -> None:
@@ -87,55 +120,38 @@ def report_leaks(ctx: Context, questions: Sequence[str], rehearsal: Path | None)
         )
 
 
-def _original_attempts(
+def _add_updated(
     ctx: Context,
-    tasks: Sequence[Task],
-    chosen: Sequence[list[int]],
-    before: Path,
-    baselines: Sequence[str],
+    tasks: Sequence[EvalTask],
+    results: Sequence[dict[int, ItemResult]],
+    after: Path,
     dtype: Dtype,
-) -> list[Attempts]:
-    tokenizer, precision = load_tokenizer(before), str(choose_dtype(dtype, ctx.device))
-    original = cache(lambda: load_model(before, device=ctx.device, dtype=dtype))
-
-    def stored(task: Task, asked: list[int], condition: str) -> dict[int, list[Attempt]]:
-        def attempt(_: list[int]) -> list[list[list[Attempt]]]:
-            return [task.attempt(original(), tokenizer, asked, condition, ctx.progress)]
-
-        shared = [before, precision, type(task).__name__, task, condition]
-        made = memo_each(ctx, list[list[Attempt]], shared, [asked], attempt)[0] if asked else []
-        return dict(zip(asked, made, strict=True))
-
-    results = []
-    for task, own in zip(tasks, chosen, strict=True):
-        items = task.items
-        targets = [index for index in own if not items[index].retention]
-        asked = {"vanilla": own} | dict.fromkeys(baselines, targets)
-        results.append({name: stored(task, indices, name) for name, indices in asked.items()})
-    original.cache_clear()  # one model in memory at a time
-    return results
-
-
-def _add_updated_attempts(
-    ctx: Context, tasks: Sequence[Task], results: Sequence[Attempts], after: Path, dtype: Dtype
 ) -> None:
     """Under the single protocol, each model tries its record's items and those of no record."""
     tokenizer = load_tokenizer(after)
-    updated: list[dict[int, list[Attempt]]] = [{} for _ in tasks]
+    updated: dict[tuple[int, int], list[Attempt]] = defaultdict(list)
     for records, model in edited_models(after, device=ctx.device, dtype=dtype):
-        for task, attempts, own in zip(tasks, results, updated, strict=True):
-            items, asked = task.items, list(attempts["vanilla"])
-            if records is not None:
-                asked = [index for index in asked if items[index].record in (None, *records)]
-            made = task.attempt(model, tokenizer, asked, "updated", ctx.progress) if asked else []
+        owner = records[0] if records else None
+
+        def progress(done: int, total: int, unit: str, owner: int | None = owner) -> None:
+            ctx.progress(done, total, unit if owner is None else f"{unit} of record {owner + 1}")
+
+        lm = ChatModel(model, tokenizer, progress)
+        for number, (task, own) in enumerate(zip(tasks, results, strict=True)):
+            asked = [i for i in own if not records or own[i].item.record in (None, *records)]
+            made = task.attempt(lm, asked, "updated") if asked else []
             for index, tried in zip(asked, made, strict=True):
-                own.setdefault(index, []).extend(tried)
-    for attempts, own in zip(results, updated, strict=True):
-        attempts["updated"] = attempts["vanilla"] | own  # where nothing was written
+                updated[number, index] += [replace(x, model=owner) for x in tried]
+    for number, own in enumerate(results):
+        for index, result in own.items():
+            # Where nothing was written, the original's replies stand.
+            own[index] = result.with_updated(updated[number, index] or result.attempts["vanilla"])
 
 
-def _unedited_notes(after: Path, rows: Sequence[Compared]) -> Iterator[str]:
-    records = max((row.item.record + 1 for row in rows if row.item.record is not None), default=0)
-    unchanged = all(row.attempts["updated"] == row.attempts["vanilla"] for row in rows)
-    targets = any(not row.item.retention for row in rows)
-    return unedited_notes(after, records, unchanged and targets)
+def _is_unchanged(results: Sequence[ItemResult]) -> bool:
+    """Whether there are target items, and the edit changed no reply."""
+    return any(not result.item.retention for result in results) and all(
+        {x.reply for x in result.attempts["updated"]}
+        == {x.reply for x in result.attempts["vanilla"]}
+        for result in results
+    )

@@ -1,17 +1,20 @@
 """Perplexity before and after an edit, as it is: no rate is made of it."""
 
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
+from retentia.components.evaluation.perplexity import (
+    bits_per_byte,
+    perplexity,
+    text_losses,
+)
 from retentia.components.evaluation.provenance import check_edited
-from retentia.components.evaluation.suites.asking import Asker, Manner
 from retentia.components.evaluation.suites.selection import Selection
-from retentia.components.evaluation.suites.surprise import Surprise, bits_per_byte, perplexity
-from retentia.components.models.folder import edited_models, load_model, load_tokenizer
-from retentia.components.models.precision import Dtype, choose_dtype
+from retentia.components.models.folder import edited_models, load_tokenizer
+from retentia.components.models.generation import ChatModel
+from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context
-from retentia.pipelines.parts import memo_each
+from retentia.pipelines.families import CachedModel
 
 
 def compare_perplexities(
@@ -20,23 +23,20 @@ def compare_perplexities(
     """Log and show each text's perplexity and bits per byte, and each passage as a sample."""
     if after:
         check_edited(before, after, None)
-    tokenizer = load_tokenizer(before)
-    original = cache(lambda: load_model(before, device=ctx.device, dtype=dtype))
-
-    def ask_original(missing: list[int]) -> list[list[Surprise]]:
-        asker = Asker(original(), tokenizer, Manner(), ctx.progress, "vanilla passages")
-        return [asker.surprises(texts[index].items) for index in missing]
-
-    shared = [before, str(choose_dtype(dtype, ctx.device)), "perplexity"]
-    vanilla = memo_each(ctx, list[Surprise], shared, [x.items for x in texts], ask_original)
-    original.cache_clear()  # one model in memory at a time
-    runs = {"vanilla": [vanilla]}  # by condition, model, text and passage
+    questions = [[item.question for item in text.items] for text in texts]
+    original = CachedModel.of(ctx, before, dtype)
+    # By condition, model, text and passage
+    runs = {"vanilla": [[original.call(text_losses, x, "vanilla passages") for x in questions]]}
+    del original  # one model in memory at a time
     if after:
-        askers = (
-            Asker(model, tokenizer, Manner(), ctx.progress, "updated passages")
-            for _, model in edited_models(after, device=ctx.device, dtype=dtype)
+        tokenizer, edited = (
+            load_tokenizer(after),
+            edited_models(after, device=ctx.device, dtype=dtype),
         )
-        runs["updated"] = [[asker.surprises(x.items) for x in texts] for asker in askers]
+        lms = (ChatModel(model, tokenizer, ctx.progress) for _, model in edited)
+        runs["updated"] = [
+            [text_losses(lm, x, "updated passages") for x in questions] for lm in lms
+        ]
     rows = []
     for index, text in enumerate(texts):
         own = {name: [model[index] for model in models] for name, models in runs.items()}

@@ -1,17 +1,17 @@
-"""Scores a sequence at its checkups, and logs the curves."""
+"""Scores a sequence of facts as it goes, and logs the curves."""
 
 from collections.abc import Sequence
 
 from retentia.components.data.records import Probe, Record
 from retentia.components.editing.interface import Bench
-from retentia.components.evaluation.checkups import accuracy_by_age, age
-from retentia.components.evaluation.items import general_items
-from retentia.components.evaluation.outcomes import Outcome
-from retentia.components.evaluation.scorecard import score
-from retentia.components.families.facts.conditions import Examiner
+from retentia.components.evaluation.checkups import accuracy_by_age
+from retentia.components.evaluation.comparison import Comparison, ItemResult
+from retentia.components.evaluation.task import Attempt
+from retentia.components.families.facts.task import SCORING, FactsTask, samples
+from retentia.components.models.generation import ChatModel
 from retentia.orchestration import Context, Part
-from retentia.pipelines.baselines import stored_baselines
-from retentia.pipelines.parts import memo_each
+from retentia.pipelines.comparing import original_results
+from retentia.pipelines.families import CachedModel, memo_each
 
 
 class Watch:
@@ -22,48 +22,44 @@ class Watch:
         ctx: Context,
         bench: Bench,
         original: Sequence[object],  # identifies the model and its dtype
-        edits: Sequence[Record],
+        records: Sequence[Record],
         probes: Sequence[Probe],
         checkups: dict[int, list[int]],
         reply_tokens: int,
     ) -> None:
-        self._ctx, self._model, self._checkups = ctx, bench.model, checkups
-        self._examiner = Examiner(bench.tokenizer, reply_tokens, ctx.progress)
-        self._outcomes: dict[int, list[Outcome]] = {}
-        self._missing: set[str] = set()
-        records = sorted({record for asked in checkups.values() for record in asked})
-        self._baselines = records and stored_baselines(
-            ctx,
-            self._examiner,
-            lambda: bench.model,
-            original,
-            edits,
-            records,
-            general_items(probes),
-        )
+        self._ctx, self._checkups = ctx, checkups
+        self._lm = ChatModel(bench.model, bench.tokenizer, ctx.progress)
+        self._task = FactsTask(tuple(records), tuple(probes), reply_tokens)
+        self._results: dict[int, list[ItemResult]] = {}
+        self._missing: dict[str, str] = {}
+        asked = {record for own in checkups.values() for record in (None, *own)}
+        chosen = [index for index, item in enumerate(self._task.items) if item.record in asked]
+        cached = CachedModel(ctx, original, lambda: self._lm)
+        self._original = original_results(cached, self._task, chosen, SCORING.baselines)
 
     def after(self, count: int, edit: Part) -> None:
         """Score the model, which has `count` edits and `edit` as its last, if a checkup is due."""
         if count not in self._checkups:
             return
-        records = {None, *self._checkups[count]}
-        asked = [pair for pair in self._baselines or [] if pair[0].record in records]
-        items = [item for item, _ in asked]
-
-        def ask(_: list[int]) -> list[list[str]]:
-            return [self._examiner.ask(self._model, items, f"replies after edit {count}")]
-
-        shared = [edit, self._examiner.reply_tokens]
-        [replies] = memo_each(self._ctx, list[str], shared, [items], ask)
-        outcomes = [Outcome(*pair, reply) for pair, reply in zip(asked, replies, strict=True)]
-        card = score(outcomes)
-        self._outcomes[count] = outcomes
-        self._ctx.log(card.rates | card.raw, count, percent=True)
-        self._ctx.log_samples({"edit": count, "age": age(x, count)} | x.sample() for x in outcomes)
-        for name in card.missing.keys() - self._missing:
-            self._ctx.note(f"After edit {count}: {card.missing[name]}")
-        self._missing = set(card.missing)
+        ctx, task, records = self._ctx, self._task, {None, *self._checkups[count]}
+        asked = {i: x for i, x in self._original.items() if x.item.record in records}
+        [updated] = memo_each(
+            ctx,
+            list[list[Attempt]],
+            [edit, task.reply_tokens],
+            [[result.item for result in asked.values()]],
+            lambda _: [task.attempt(self._lm, list(asked), "updated")],
+        )
+        results = self._results[count] = list(map(ItemResult.with_updated, asked.values(), updated))
+        comparison = Comparison(results, SCORING)
+        ctx.log(comparison.metrics(intervals=False), count, percent=True)
+        ages = [None if x.item.record is None else count - 1 - x.item.record for x in results]
+        rows = zip(ages, samples(results), strict=True)
+        ctx.log_samples({"edit": count, "age": age} | sample for age, sample in rows)
+        for name in comparison.missing().keys() - self._missing:
+            ctx.note(f"After edit {count}: {comparison.missing()[name]}")
+        self._missing = comparison.missing()
 
     def finish(self) -> None:
-        for own, accuracy in accuracy_by_age(self._outcomes).items():
-            self._ctx.log({"accuracy_by_age": accuracy}, own, percent=True)
+        for age, accuracy in accuracy_by_age(self._results).items():
+            self._ctx.log({"accuracy_by_age": accuracy}, age, percent=True)

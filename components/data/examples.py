@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,6 +28,11 @@ class Example:
     record: int | None  # the edit's position among the edits, from 0; None for a generic example
     kind: str = "fact"  # "fact" teaches; "nearby" and "generic" keep the original's behaviour
     given: bool = False  # the target is the answer's own tokens, not the teacher's distribution
+
+
+def numbered(groups: Iterable[Iterable[Example]]) -> list[Example]:
+    """The examples of each record in turn, with its position."""
+    return [replace(x, record=record) for record, own in enumerate(groups) for x in own]
 
 
 class EncodedExample(NamedTuple):

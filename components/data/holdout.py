@@ -5,6 +5,7 @@ A rehearser never reads a test, but it can hit on one by chance. Here tests only
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import groupby
 
 from retentia.components.data.examples import Example
 from retentia.components.data.matching import words
@@ -20,19 +21,18 @@ def without_held_out(
     probes: Iterable[Probe] = (),
     tests: Iterable[str] = (),
 ) -> list[Example]:
-    """The examples that may be trained on. A record's own question always may.
+    """The examples that may be trained on. A fact's own question always may.
 
-    The test questions are the records' own, the retention `probes`' and `tests`.
-
-    - No example may quote one. What its record itself says is no quote of a record's test.
+    - No example may quote a test question: a record's, a retention probe's or one of `tests`. What
+      its own record says may be repeated, unless it is a probe.
     - One that teaches may not be asked of two records with different answers, in whatever words.
-    - One that keeps a reply may not have all the content words of a test question or a record's,
-      and a nearby one may not bring in a name from the probes.
+    - One that keeps a reply may not have all the content words of a record, of a record's test or
+      of a probe, and a nearby one may not bring in a name from the probes.
     """
     general = [probe.question for probe in probes]
-    questions = [*general, *tests, *(x for record in records for x in record.test_questions)]
+    questions = [*general, *(x for record in records for x in record.test_questions)]
     everything = "\n".join({_phrase(x) for own in examples for x in _texts(own)})
-    quotes = {x for x in map(_phrase, questions) if x.strip() and x in everything}
+    quotes = {x for x in map(_phrase, [*questions, *tests]) if x.strip() and x in everything}
     probed = set(map(_phrase, general))
     names = {_phrase(x) for test in general for x in find_names(test) if not test.startswith(x)}
     meanings = {content_words(x) for x in [*questions, *(x.question for x in records)]}
@@ -54,7 +54,7 @@ def without_held_out(
         record = Record("", "") if example.record is None else records[example.record]
         (asked, reply), own = map(_phrase, _texts(example)), _phrase(record.question)
         teaches = example.kind == "fact" and example.record is not None
-        if teaches and asked == own:
+        if teaches and record.kind == "fact" and asked == own:
             return True
         if any(is_quoted(quote, asked, reply, record) for quote in quotes):
             return False
@@ -66,6 +66,19 @@ def without_held_out(
         return not any(meaning <= meant for meaning in meanings)
 
     return [example for example in examples if allowed(example)]
+
+
+def without_held_out_in_sequence(
+    examples: Sequence[Example], records: Sequence[Record], probes: Sequence[Probe]
+) -> list[Example]:
+    """So that no example depends on a later record, each is held against those up to its own."""
+    return [
+        example
+        for record, own in groupby(examples, lambda example: example.record)
+        for example in without_held_out(
+            [*own], records[: 0 if record is None else record + 1], probes
+        )
+    ]
 
 
 def leaked(questions: Iterable[str], examples: Sequence[Example]) -> list[str]:

@@ -1,5 +1,6 @@
 """Reading questions with known answers, on which retention is scored."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from retentia.components.data.columns import ANSWER_SYNONYMS, QUESTION_SYNONYMS, Columns
@@ -14,9 +15,11 @@ PROBE_COLUMNS = Columns(
 )
 
 
-def read_probes(path: Path, note: Note = warn) -> list[Probe]:
+def read_probes(
+    path: Path, note: Note = warn, columns: Mapping[str, str] | None = None
+) -> list[Probe]:
     """The probes in a table with `question`, `answer` and optional `aliases` (`a|b`)."""
-    _, rows = read_table(path, [PROBE_COLUMNS], note)
+    _, rows = read_table(path, [PROBE_COLUMNS], note, columns=columns)
     return [
         Probe(
             row.required("question"),

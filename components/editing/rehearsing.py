@@ -1,13 +1,16 @@
 """The paper's form of a sequence, in which the previous model rehearses each record."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from retentia.components.data.examples import Example, load_origin
+from retentia.components.data.holdout import without_held_out_in_sequence
 from retentia.components.data.records import Probe, Record
 from retentia.components.editing.interface import Bench, Case
-from retentia.components.families.facts.rehearsal import in_sequence, rehearse_facts
+from retentia.components.families.facts.rehearsal import rehearse_facts
 from retentia.components.families.facts.settings import RehearsalSettings
+from retentia.components.models.generation import ChatModel
 
 
 def rehearsal_settings(rehearsal: Path | None) -> RehearsalSettings:
@@ -28,5 +31,7 @@ def rehearse_anew(
     case: Case,
 ) -> list[Example]:
     """The case's examples, from `bench.model` as it now is."""
-    [made] = rehearse_facts(bench.model, bench.tokenizer, [case.fact], [case.label], settings)
-    return in_sequence(made, edits[: case.record + 1], probes)
+    lm = ChatModel(bench.model, bench.tokenizer)
+    [made] = rehearse_facts(lm, {case.record: case.fact}, settings)
+    examples = [replace(example, record=case.record) for example in made.examples]
+    return without_held_out_in_sequence(examples, edits, probes)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 
 from retentia.components.data.records import Record, still_valid
-from retentia.components.evaluation.outcomes import Outcome
+from retentia.components.evaluation.comparison import ItemResult
 
 _AGED_FACETS = ("efficacy", "paraphrase")
 
@@ -18,19 +18,14 @@ def plan_checkups(
     return {count: _spread(still_valid(edits[:count]), most) for count in counts}
 
 
-def age(outcome: Outcome, count: int) -> int | None:
-    """How many edits came after the item's own, once `count` are made."""
-    return None if outcome.item.record is None else count - 1 - outcome.item.record
-
-
-def accuracy_by_age(checkups: Mapping[int, Sequence[Outcome]]) -> dict[int, float]:
-    """The share of right replies to questions and paraphrases, pooled over all checkups."""
-    marks = defaultdict(list)
-    for count, outcomes in checkups.items():
-        for outcome in outcomes:
-            if outcome.item.facet in _AGED_FACETS and (own := age(outcome, count)) is not None:
-                marks[own].append(bool(outcome.right("updated")))
-    return {own: fmean(marks[own]) for own in sorted(marks)}
+def accuracy_by_age(checkups: Mapping[int, Sequence[ItemResult]]) -> dict[int, float]:
+    """The share of right replies to questions and paraphrases, by the number of later edits."""
+    scores = defaultdict(list)
+    for count, results in checkups.items():
+        for result in results:
+            if result.item.facet in _AGED_FACETS and result.item.record is not None:
+                scores[count - 1 - result.item.record].append(result.scores["updated"])
+    return {age: fmean(scores[age]) for age in sorted(scores)}
 
 
 def _spread(records: list[int], most: int | None) -> list[int]:

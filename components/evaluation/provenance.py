@@ -6,6 +6,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from retentia.components.data.records import Record, statement, still_valid
+from retentia.components.evaluation.task import EvalItem
 from retentia.components.models.folder import bases, edited_variants
 from retentia.components.models.manifest import read_manifest
 
@@ -69,6 +70,22 @@ def choose_records(after: Path, edits: Sequence[Record], note: Callable[[str], N
             "later edit of their question, or are not in the sequence up to this point."
         )
     return chosen
+
+
+def answerable(
+    after: Path, records: Sequence[Record], items: Sequence[EvalItem], note: Callable[[str], None]
+) -> list[int]:
+    """The positions of the items whose records are scored, and are all held by one model."""
+    scored = set(choose_records(after, records, note))
+    manifest = read_manifest(after)
+    single = not manifest.sequential and any(variant.records for variant in manifest.variants)
+    held = set() if single else {statement(records[record]) for record in scored}
+    chosen = [i for i, item in enumerate(items) if item.record is None or item.record in scored]
+    kept = [index for index in chosen if held.issuperset(items[index].needs)]
+    if lacking := {(items[i].record, items[i].case) for i in set(chosen) - set(kept)}:
+        why = "each model holds one edit" if single else "one is superseded or not yet taught"
+        note(f"{len(lacking)} multi-hop cases are not scored: they need several edits, and {why}.")
+    return kept
 
 
 def unedited_notes(after: Path, records: int, unchanged: bool) -> Iterator[str]:

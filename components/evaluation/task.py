@@ -1,4 +1,4 @@
-"""What a scorer gives, so that every family is compared in the same way."""
+"""What a family gives the scorer: items, and a way for a model to attempt them."""
 
 from __future__ import annotations
 
@@ -7,45 +7,50 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
 if TYPE_CHECKING:
-    from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
-    from retentia.components.models.generation import Progress
+    from retentia.components.models.generation import ChatModel
 
 
 @dataclass(frozen=True)
-class TaskItem:
+class EvalItem:
     """A question, a program to write or a game to play."""
 
     facet: str  # lower case; names the metrics `vanilla_FACET` and so on
     question: str
     expected: str = ""  # shown beside the replies
-    record: int | None = None  # the material that it tests, from 0; None for all of them
+    record: int | None = None  # the one that it tests, from 0; None for all of them
     retention: bool = False  # it counts in RR, and is never asked with the context
     chance: float = 0.0  # what guessing scores
+    aliases: tuple[str, ...] = ()  # other right answers
+    case: int | None = None  # a record's items of one case word one question, and the best counts
+    needs: tuple[tuple[str, str], ...] = ()  # the `statement` of each other record that it rests on
+
+    @property
+    def label(self) -> str:
+        """Names it in errors."""
+        owner = "The probe" if self.record is None else f"Record {self.record + 1}"
+        return f"{owner}: the {self.facet} question {self.question[:40]!r}"
 
 
 @dataclass(frozen=True)
 class Attempt:
     score: float  # from 0 to 1
     reply: str
+    model: int | None = None  # under the single protocol, the record whose model made it
 
 
-class Task(Protocol):
+class EvalTask(Protocol):
     """Make it a dataclass of plain values: the original model's attempts are stored under them."""
 
     @property
-    def items(self) -> Sequence[TaskItem]: ...
+    def items(self) -> Sequence[EvalItem]: ...
 
-    def attempt(
-        self,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        chosen: Sequence[int],
-        condition: str,
-        progress: Progress | None = None,
-    ) -> list[list[Attempt]]:
+    def attempt(self, lm: ChatModel, chosen: Sequence[int], condition: str) -> list[list[Attempt]]:
         """One attempt or more at each of the `chosen` items.
 
         `condition` is `vanilla`, `updated`, `context` or a baseline's name, such as `retrieval`.
         The first two must ask in the same way, with the same seeds.
         """
+
+    def groups(self, chosen: list[int]) -> list[tuple[object, list[int]]]:
+        """The `chosen` items in groups that are stored apart, each after all that it depends on."""
+        return [((self, chosen), chosen)]

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.data.messages import Note, listing
-from retentia.components.evaluation.suites.surprise import Surprise
+from retentia.components.evaluation.perplexity import TextLoss
 from retentia.components.long_context.question import Framing, Question
 from retentia.components.models.context import window_size
 from retentia.components.models.generation import Progress, Request, generate
@@ -87,7 +87,7 @@ def surprises_by_length(
     targets: int,
     count: int,
     progress: Progress | None = None,
-) -> dict[int, list[Surprise]]:
+) -> dict[int, list[TextLoss]]:
     """For each length, `count` passages of `targets` tokens, spread evenly and not overlapping.
 
     A length counts the passage, its context and the start token, if the tokenizer adds one.
@@ -110,6 +110,6 @@ def surprises_by_length(
     ]
     found = iter(token_likelihoods(model, pairs, progress, "passages"))
     return {
-        length: [Surprise(-next(found).log_probability, targets, size) for size in sizes]
+        length: [TextLoss(-next(found).log_probability, targets, size) for size in sizes]
         for length in lengths
     }

@@ -49,6 +49,33 @@ class Reply:
     tokens: tuple[int, ...]  # without the token that ended the turn
     end: str  # that token's text; empty where the reply was stopped or ran out of tokens
 
+    @property
+    def line(self) -> str:
+        """The first that is not empty."""
+        return self.text.strip().partition("\n")[0]
+
+    @property
+    def answer(self) -> str:
+        """As an example has it: with its end, and without half a character where it was cut off."""
+        return self.text.rstrip("\ufffd") + self.end
+
+
+@dataclass(frozen=True)
+class ChatModel:
+    """A model with its tokenizer, as rehearsers and tasks are given it."""
+
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase
+    progress: Progress | None = None
+
+    def generate(self, requests: Sequence[Request], unit: str = "replies") -> list[Reply]:
+        return generate(self.model, self.tokenizer, requests, self.progress, unit)
+
+
+def line_ended(text: str) -> bool:
+    """The `stop` of a request for one line."""
+    return "\n" in text.lstrip()
+
 
 def generate(
     model: PreTrainedModel,

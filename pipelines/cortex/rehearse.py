@@ -1,55 +1,42 @@
 """The stage `cortex.rehearse`."""
 
 from dataclasses import asdict, fields
-from functools import cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Literal
 
-from pydantic import Field
+from pydantic import NonNegativeInt, PositiveInt
 
 from retentia.components.data.edits import load_edits
-from retentia.components.data.examples import Origin, save_origin
-from retentia.components.data.probes import read_probes
-from retentia.components.data.questions import read_questions
+from retentia.components.data.examples import Origin, numbered
 from retentia.components.data.records import taught
 from retentia.components.families.facts.settings import RehearsalSettings
-from retentia.components.models.precision import Dtype, choose_dtype
-from retentia.orchestration import Context, shipped_file, stage
-from retentia.pipelines.parts import memo_each
+from retentia.components.models.precision import Dtype
+from retentia.orchestration import Context, stage
+from retentia.pipelines.families import GENERIC, PROBE, CachedModel, Temperature, check_questions
 
 DEFAULT = RehearsalSettings()
-GENERIC = shipped_file("generic-questions.txt")
-PROBE = shipped_file("general-probe.csv")
-
-Count = Annotated[int, Field(ge=1)]
-CountOrZero = Annotated[int, Field(ge=0)]
 
 
-def _check(generic: Path, probe: Path) -> None:
-    read_questions(generic, lambda text: None)
-    read_probes(probe, lambda text: None)
-
-
-@stage(check=_check, cpu="auto", gpu="auto")
+@stage(check=check_questions, cpu="auto", gpu="auto")
 def rehearse(
     ctx: Context,
     model: Path,
     edits: Path,
     *,
     contexts: Literal["separate", "joint", "sequential"] = "separate",
-    questions: Count = DEFAULT.questions,
-    recasts: CountOrZero = DEFAULT.recasts,
-    proposals: CountOrZero = DEFAULT.proposals,
-    temperature: Annotated[float, Field(ge=0, allow_inf_nan=False)] = DEFAULT.temperature,
-    same_subject: CountOrZero = DEFAULT.same_subject,
-    other_subjects: CountOrZero = DEFAULT.other_subjects,
-    fragments: CountOrZero = DEFAULT.fragments,
-    nearby_tokens: Count = DEFAULT.nearby_tokens,
+    questions: PositiveInt = DEFAULT.questions,
+    recasts: NonNegativeInt = DEFAULT.recasts,
+    proposals: NonNegativeInt = DEFAULT.proposals,
+    temperature: Temperature = DEFAULT.temperature,
+    same_subject: NonNegativeInt = DEFAULT.same_subject,
+    other_subjects: NonNegativeInt = DEFAULT.other_subjects,
+    fragments: NonNegativeInt = DEFAULT.fragments,
+    nearby_tokens: PositiveInt = DEFAULT.nearby_tokens,
     given_answers: bool = DEFAULT.given_answers,
     generic: Path = GENERIC,
-    generic_tokens: Count = 16,
+    generic_tokens: PositiveInt = 16,
     probe: Path = PROBE,
-    seed: CountOrZero = DEFAULT.seed,
+    seed: NonNegativeInt = DEFAULT.seed,
     dtype: Dtype = "auto",
 ) -> None:
     """Have the model anticipate questions about each fact, and answer them with the fact in view.
@@ -81,42 +68,22 @@ def rehearse(
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
     options = locals()
-    settings = RehearsalSettings(**{x.name: options[x.name] for x in fields(RehearsalSettings)})
+    settings = RehearsalSettings(**{x.name: options[x.name] for x in fields(DEFAULT)})
 
-    from retentia.components.data.examples import Example, save_examples
-    from retentia.components.families.facts.rehearsal import (
-        Rehearsed,
-        assemble,
-        rehearse_facts,
-        rehearse_generic,
-    )
+    from retentia.components.families.facts.rehearsal import Coverage, rehearse_facts
     from retentia.components.families.facts.teacher import jointly
-    from retentia.components.models.folder import load_model, load_tokenizer
+    from retentia.pipelines.rehearsing import generic_examples, save_rehearsal
 
-    records, tokenizer = load_edits(edits), load_tokenizer(model)
-    facts = [edit.without_tests() for edit in records]
-    facts = jointly(facts) if contexts == "joint" else facts
-    original = cache(lambda: load_model(model, device=ctx.device, dtype=dtype))
-
-    def rehearse_missing(missing: list[int]) -> list[Rehearsed]:
-        chosen, labels = [facts[i] for i in missing], [f"Record {i + 1}" for i in missing]
-        return rehearse_facts(original(), tokenizer, chosen, labels, settings, ctx.progress)
-
-    def answer_generic(_: list[int]) -> list[list[Example]]:
-        return [rehearse_generic(original(), tokenizer, asked, generic_tokens, ctx.progress)]
-
-    asked = read_questions(generic, ctx.note)
-    shared = [model, str(choose_dtype(dtype, ctx.device))]
-    rehearsed = memo_each(ctx, Rehearsed, [*shared, settings], facts, rehearse_missing)
-    [kept] = memo_each(ctx, list[Example], [*shared, generic_tokens], [asked], answer_generic)
-    probes = read_probes(probe, ctx.note)
-    rehearsal = assemble(records, rehearsed, kept, probes, sequential=contexts == "sequential")
-    save_examples(rehearsal.examples, ctx.output)
-    stated = taught(records)
-    save_origin(
-        Origin(stated, asdict(settings), contexts == "joint", contexts == "sequential"), ctx.output
+    records, original = load_edits(edits), CachedModel.of(ctx, model, dtype)
+    origin = Origin(
+        taught(records), asdict(settings), contexts == "joint", contexts == "sequential"
     )
-    ctx.log(rehearsal.counts())
-    ctx.log_samples(rehearsal.samples())
-    for note in rehearsal.notes(given_answers):
+    facts = [record.without_tests() for record in records]
+    made = original.each(rehearse_facts, jointly(facts) if origin.joint else facts, settings)
+    examples = numbered(own.examples for own in made)
+    examples += generic_examples(original, generic, generic_tokens)
+    coverage = Coverage(records, made, save_rehearsal(ctx, edits, examples, probe, origin=origin))
+    ctx.log(coverage.counts())
+    ctx.log_samples(coverage.samples())
+    for note in coverage.notes(given_answers):
         ctx.note(note)

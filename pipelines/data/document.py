@@ -7,9 +7,9 @@ from pydantic import Field
 
 from retentia.components.data.edits import save_records
 from retentia.components.data.messages import listing, quoted
+from retentia.components.data.probes import read_probes
 from retentia.components.families.document.blocks import count_words
 from retentia.components.families.document.questions_file import (
-    read_test_questions,
     save_questions,
     unanswered,
 )
@@ -21,7 +21,7 @@ def _check(path: Path, questions: Path | None, columns: dict[str, str] | None) -
     from retentia.components.families.document.reading import read_documents
 
     if questions:
-        read_test_questions(questions, columns, lambda _: None)  # the run gives the notes
+        read_probes(questions, lambda _: None, columns)  # the run gives the notes
     elif columns:
         raise ValueError("`columns` names the headers of `questions`. Give both or neither.")
     read_documents(path, lambda _: None, questions)
@@ -47,7 +47,7 @@ def document(
     """
     from retentia.components.families.document.reading import read_documents
 
-    asked = read_test_questions(questions, columns, ctx.note) if questions else []
+    asked = read_probes(questions, ctx.note, columns) if questions else []
     documents = read_documents(path, ctx.note, questions)
     parts = split_documents(documents, part_words)
     save_records(parts, ctx.output)

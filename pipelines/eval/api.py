@@ -5,15 +5,15 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from retentia.components.data.probes import read_probes
+from retentia.components.evaluation.comparison import Scoring
 from retentia.components.evaluation.sandbox import Limits, RunCode
 from retentia.components.families.api.checking import verify_problems
 from retentia.components.families.api.packages import load_packages
 from retentia.components.families.api.problems import Problem, read_problems
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, shipped_file, stage
+from retentia.pipelines.families import PROBE, check_probe
 
-PROBE = shipped_file("general-probe.csv")
 PLAIN_TASKS = shipped_file("api/plain-tasks.csv")
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -28,8 +28,7 @@ def _check(
         )
     if k > samples:
         raise ValueError(f"pass@{k} needs at least {k} samples a task. Raise `samples`.")
-    if probe:
-        read_probes(probe, lambda _: None)
+    check_probe(probe)
     if plain_tasks:
         read_problems(plain_tasks, lambda _: None)
 
@@ -91,4 +90,4 @@ def api(
     problems += [(None, x) for x in plain]
     packages = tuple(package for package, _ in tested)
     task = ApiTask(packages, tuple(problems), limits, reply_tokens, samples, k, temperature, seed)
-    compare(ctx, [task], before, after, data=data, rehearsal=rehearsal, probe=probe, dtype=dtype)
+    compare(ctx, [task], Scoring(), before, after, data, rehearsal, probe, dtype)

@@ -1,31 +1,21 @@
 """The stage `eval.consolidation`."""
 
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import Field
+from pydantic import PositiveInt
 
 from retentia.components.data.edits import load_edits
 from retentia.components.data.probes import read_probes
-from retentia.components.data.records import normalised
-from retentia.components.evaluation.items import general_items
-from retentia.components.evaluation.outcomes import answerable
+from retentia.components.evaluation.comparison import ItemResult
 from retentia.components.evaluation.rates import MIN_GAP
-from retentia.components.evaluation.scorecard import first_replies, score
-from retentia.components.models.precision import Dtype, choose_dtype
-from retentia.orchestration import Context, shipped_file, stage
-from retentia.pipelines.baselines import stored_baselines
-
-PROBE = shipped_file("general-probe.csv")
+from retentia.components.models.precision import Dtype
+from retentia.orchestration import Context, stage
+from retentia.pipelines.families import PROBE, Share, check_probe
 
 
-def _check(probe: Path | None) -> None:
-    if probe:
-        read_probes(probe, lambda text: None)
-
-
-@stage(check=_check, cpu="auto", gpu="auto")
+@stage(check=check_probe, cpu="auto", gpu="auto")
 def consolidation(
     ctx: Context,
     before: Path,
@@ -34,8 +24,8 @@ def consolidation(
     rehearsal: Path | None = None,
     *,
     probe: Path | None = PROBE,
-    reply_tokens: Annotated[int, Field(ge=1)] = 24,
-    min_gap: Annotated[float, Field(ge=0, le=1)] = MIN_GAP,
+    reply_tokens: PositiveInt = 24,
+    min_gap: Share = MIN_GAP,
     dtype: Dtype = "auto",
 ) -> None:
     """Score an edit by free generation: the context's gain recovered (CR), the rest kept (RR).
@@ -52,38 +42,14 @@ def consolidation(
         min_gap: The least gain from the context that CR is divided by, as a fraction.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.evaluation.provenance import (
-        check_edited,
-        choose_records,
-        unedited_notes,
-    )
-    from retentia.components.families.facts.conditions import Examiner
-    from retentia.components.models.folder import edited_models, load_model, load_tokenizer
-    from retentia.pipelines.comparing import report_leaks
+    from retentia.components.families.facts.task import SCORING, FactsTask, first_replies, samples
+    from retentia.pipelines.comparing import compare
 
-    records, general = (
-        load_edits(edits),
-        general_items(read_probes(probe, ctx.note) if probe else []),
-    )
-    check_edited(before, after, len(records))
-    chosen = choose_records(after, records, ctx.note)
-    examiner = Examiner(load_tokenizer(before), reply_tokens, ctx.progress)
-    original = cache(lambda: load_model(before, device=ctx.device, dtype=dtype))
-    shared = [before, str(choose_dtype(dtype, ctx.device))]
-    baselines = stored_baselines(ctx, examiner, original, shared, records, chosen, general)
-    original.cache_clear()  # one model in memory at a time
-    outcomes = examiner.outcomes(edited_models(after, device=ctx.device, dtype=dtype), baselines)
-    outcomes = answerable(outcomes, records, ctx.note)
+    def report(results: Sequence[ItemResult]) -> None:
+        ctx.log_samples(samples(results))
+        ctx.show("The first answers, before and after", first_replies(results))
 
-    card = score(outcomes, min_gap)
-    ctx.log(card.rates | card.raw | card.intervals, percent=True)
-    ctx.log_samples(outcome.sample() for outcome in outcomes)
-    ctx.show("The first answers, before and after", first_replies(outcomes))
-    ctx.show("Scores", card.table())
-    unchanged = all(outcome.updated == outcome.baseline.vanilla for outcome in outcomes)
-    doubts = [*card.missing.values(), *card.notes]
-    for note in [*unedited_notes(after, len(records), unchanged), *doubts]:
-        ctx.note(note)
-    own = {normalised(record.question) for record in records}
-    held_out = [x.item.question for x in outcomes if normalised(x.item.question) not in own]
-    report_leaks(ctx, held_out, rehearsal)
+    probes = read_probes(probe, ctx.note) if probe else []
+    task = FactsTask(tuple(load_edits(edits)), tuple(probes), reply_tokens)
+    scoring = replace(SCORING, min_gap=min_gap)
+    compare(ctx, [task], scoring, before, after, edits, rehearsal, None, dtype, report)

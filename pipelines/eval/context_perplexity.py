@@ -38,7 +38,7 @@ def context_perplexity(
         count: Passages, spread evenly over the text.
         dtype: Of the model.
     """
-    from retentia.components.evaluation.suites.surprise import bits_per_byte, perplexity
+    from retentia.components.evaluation.perplexity import bits_per_byte, perplexity
     from retentia.components.long_context.asking import surprises_by_length, usable_lengths
     from retentia.components.long_context.prose import read_prose
     from retentia.components.models.folder import load_model, load_tokenizer

@@ -6,7 +6,7 @@ from retentia.components.data.edits import load_edits
 from retentia.components.data.messages import listing
 from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context, stage
-from retentia.pipelines.parts import memo_each
+from retentia.pipelines.families import memo_each
 
 
 @stage(cpu="auto", gpu="auto")

@@ -1,20 +1,19 @@
 """The stage `eval.document`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from retentia.components.data.edits import load_materials
+from retentia.components.evaluation.comparison import Scoring
 from retentia.components.evaluation.rates import MIN_GAP
 from retentia.components.families.document.questions_file import load_questions
 from retentia.components.models.precision import Dtype
-from retentia.orchestration import Context, shipped_file, stage
+from retentia.orchestration import Context, stage
+from retentia.pipelines.families import PROBE, Share, check_probe
 
-PROBE = shipped_file("general-probe.csv")
 
-
-@stage(cpu="auto", gpu="auto")
+@stage(check=check_probe, cpu="auto", gpu="auto")
 def document(
     ctx: Context,
     before: Path,
@@ -25,7 +24,7 @@ def document(
     retrieved: PositiveInt = 3,
     reply_tokens: PositiveInt = 64,
     probe: Path | None = PROBE,
-    min_gap: Annotated[float, Field(ge=0, le=1)] = MIN_GAP,
+    min_gap: Share = MIN_GAP,
     dtype: Dtype = "auto",
 ) -> None:
     """Ask about a document: closed book, with the right part in view, and with BM25's parts.
@@ -58,16 +57,6 @@ def document(
             "`rehearsal` with `held_out` above 0."
         )
     task = DocumentTask(parts, tuple(questions), retrieved, reply_tokens)
-    compare(
-        ctx,
-        [task],
-        before,
-        after,
-        data=data,
-        rehearsal=rehearsal,
-        probe=probe,
-        baselines=("context", "retrieval"),
-        min_gap=min_gap,
-        dtype=dtype,
-    )
+    scoring = Scoring(min_gap, baselines=("context", "retrieval"))
+    compare(ctx, [task], scoring, before, after, data, rehearsal, probe, dtype)
     ctx.log({"retrieval_recall": task.recall()}, percent=True)

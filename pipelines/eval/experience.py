@@ -4,18 +4,16 @@ from pathlib import Path
 
 from pydantic import PositiveInt
 
-from retentia.components.data.probes import read_probes
+from retentia.components.evaluation.comparison import Scoring
 from retentia.components.models.precision import Dtype
-from retentia.orchestration import Context, shipped_file, stage
+from retentia.orchestration import Context, stage
 from retentia.pipelines.environment import EnvironmentChoice
-
-PROBE = shipped_file("general-probe.csv")
+from retentia.pipelines.families import PROBE, check_probe
 
 
 def _check(environment: EnvironmentChoice, probe: Path | None) -> None:
     environment.create()
-    if probe:
-        read_probes(probe, lambda _: None)
+    check_probe(probe)
 
 
 @stage(check=_check, cpu="auto", gpu="auto")
@@ -58,4 +56,4 @@ def experience(
     task = PlayTask(world, data, turns or world.turns, action_tokens)
     if beyond := sum(len(test.steps) > task.turns for test in stored.tests):
         ctx.note(f"The known solutions of {beyond} tasks take more than the {task.turns} turns.")
-    compare(ctx, [task], before, after, data=data, rehearsal=rehearsal, probe=probe, dtype=dtype)
+    compare(ctx, [task], Scoring(), before, after, data, rehearsal, probe, dtype)

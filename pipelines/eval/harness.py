@@ -6,15 +6,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, NonNegativeInt, PositiveInt
 
+from retentia.components.evaluation.comparison import Scoring
 from retentia.components.evaluation.sandbox import RunCode
 from retentia.components.evaluation.suites.harness.settings import HarnessSettings
 from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context, stage
-from retentia.pipelines.parts import memo_each
-
-Count = Annotated[int, Field(ge=1)]
+from retentia.pipelines.families import memo_each
 
 
 def _check(dtype: Dtype, **options: Any) -> None:
@@ -30,11 +29,11 @@ def harness(
     *,
     tasks: list[str],
     folder: Path | None = None,
-    count: Count | None = None,
-    shots: Annotated[int, Field(ge=0)] | None = None,
+    count: PositiveInt | None = None,
+    shots: NonNegativeInt | None = None,
     chat: bool = False,
     metric: str | None = None,
-    batch_size: Count = 8,
+    batch_size: PositiveInt = 8,
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 1234,
     run_code: RunCode = False,
     dtype: Dtype = "auto",
@@ -88,7 +87,7 @@ def harness(
         runs["updated"] = [run_tasks(model, tokenizer, loaded(), settings) for _, model in models]
         found = HarnessComparison(runs, metric)
 
-    comparison = Comparison(list(found.rows()), min_gap=0)
+    comparison = Comparison(list(found.rows()), Scoring())
     ctx.log(comparison.metrics(), percent=True)
     ctx.log(found.metrics())
     ctx.log_samples(found.samples())

@@ -4,24 +4,22 @@ from pathlib import Path
 
 from pydantic import NonNegativeFloat, PositiveInt
 
-from retentia.components.data.probes import read_probes
+from retentia.components.evaluation.comparison import Scoring
 from retentia.components.evaluation.judging.endpoint import Endpoint
 from retentia.components.evaluation.judging.fluency import FLUENCY
 from retentia.components.evaluation.judging.rubric import MIN_SEPARATION, Judge, Rubric, separation
 from retentia.components.evaluation.rates import MIN_GAP
+from retentia.components.evaluation.task import EvalTask
 from retentia.components.families.persona.items import Items, load_persona
 from retentia.components.models.precision import Dtype
-from retentia.orchestration import Context, shipped_file, stage
-from retentia.pipelines.parts import memo_each
-
-PROBE = shipped_file("general-probe.csv")
+from retentia.orchestration import Context, stage
+from retentia.pipelines.families import PROBE, check_probe, memo_each
 
 
 def _check(trait: str, opposite: str, probe: Path | None) -> None:
     if len({trait.strip(), opposite.strip(), ""}) < 3:
         raise ValueError("`trait` and `opposite` must be two words, such as terse and wordy.")
-    if probe:
-        read_probes(probe, lambda _: None)
+    check_probe(probe)
 
 
 @stage(check=_check, cpu="auto", gpu="auto")
@@ -60,13 +58,12 @@ def persona(
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
     from retentia.components.evaluation.judging.local import LocalJudge
-    from retentia.components.evaluation.task import Task
     from retentia.components.families.persona.matching import MatchingTask
     from retentia.components.families.persona.tendency import TendencyTask, tendency_rubric
     from retentia.pipelines.comparing import compare
 
     chat, items = load_persona(data)
-    tasks: list[Task] = [MatchingTask(chat, items.choices)] if items.choices else []
+    tasks: list[EvalTask] = [MatchingTask(chat, items.choices)] if items.choices else []
     _check_items(ctx, items, local=bool(judge), remote=bool(endpoint))
     rater: Judge | None = endpoint or (LocalJudge(judge, dtype, ctx.device) if judge else None)
     if rater and items.questions:
@@ -74,10 +71,7 @@ def persona(
         for rubric in (tendency, FLUENCY):
             _check_judge(ctx, rater, rubric)
         tasks.append(TendencyTask(chat, items.questions, rater, tendency, reply_tokens))
-    compare(
-        ctx, tasks, before, after,
-        data=data, rehearsal=rehearsal, probe=probe, min_gap=min_gap, dtype=dtype,
-    )  # fmt: skip
+    compare(ctx, tasks, Scoring(min_gap), before, after, data, rehearsal, probe, dtype)
 
 
 def _check_items(ctx: Context, items: Items, *, local: bool, remote: bool) -> None:

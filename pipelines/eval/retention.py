@@ -1,17 +1,16 @@
 """The stage `eval.retention`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import Field
+from pydantic import PositiveInt
 
+from retentia.components.evaluation.comparison import Scoring
 from retentia.components.evaluation.sandbox import RunCode
 from retentia.components.evaluation.suites.selection import Selection, load_selection
 from retentia.components.evaluation.suites.table import find_suite
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
-
-Count = Annotated[int, Field(ge=1)]
+from retentia.pipelines.families import Temperature
 
 
 def _check(repeats: int, temperature: float) -> None:
@@ -42,10 +41,10 @@ def retention(
     rehearsal: Path | None = None,
     *,
     chat: bool | None = None,
-    repeats: Count = 1,
-    temperature: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.0,
+    repeats: PositiveInt = 1,
+    temperature: Temperature = 0.0,
     seed: int = 0,
-    reply_tokens: Count | None = None,
+    reply_tokens: PositiveInt | None = None,
     truncate: bool = False,
     run_code: RunCode = False,
     dtype: Dtype = "auto",
@@ -71,17 +70,17 @@ def retention(
     """
     _check_suites(selections := list(map(load_selection, suites)), run_code)
 
-    from retentia.components.evaluation.suites.asking import Manner
+    from retentia.components.evaluation.suites.asking import SuiteSettings
     from retentia.components.evaluation.suites.task import SuiteTask
     from retentia.pipelines.comparing import compare, report_leaks
     from retentia.pipelines.perplexities import compare_perplexities
 
-    manner = Manner(
+    settings = SuiteSettings(
         chat, repeats, temperature, seed, reply_tokens, truncate, run_code != "unconfined"
     )
     texts = [x for x in selections if find_suite(x.suite).score is None]
-    if tasks := [SuiteTask(x, manner) for x in selections if x not in texts]:
-        compare(ctx, tasks, before, after, baselines=(), dtype=dtype)
+    if tasks := [SuiteTask(x, settings) for x in selections if x not in texts]:
+        compare(ctx, tasks, Scoring(baselines=()), before, after, None, None, None, dtype)
     if texts:
         compare_perplexities(ctx, texts, before, after, dtype)
     report_leaks(ctx, [item.question for x in selections for item in x.items], rehearsal)

@@ -6,26 +6,15 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from retentia.components.data.messages import listing
-from retentia.components.data.probes import read_probes
-from retentia.components.data.questions import read_questions
+from retentia.components.data.examples import Example
 from retentia.components.evaluation.sandbox import Limits, RunCode
 from retentia.components.families.api.packages import load_packages
 from retentia.components.models.precision import Dtype
-from retentia.orchestration import Context, shipped_file, stage
-from retentia.pipelines.parts import memo_each
-
-GENERIC = shipped_file("generic-questions.txt")
-PROBE = shipped_file("general-probe.csv")
+from retentia.orchestration import Context, stage
+from retentia.pipelines.families import GENERIC, PROBE, CachedModel, Temperature, check_questions
 
 
-def _check(generic: Path, probe: Path | None) -> None:
-    read_questions(generic, lambda _: None)
-    if probe:
-        read_probes(probe, lambda _: None)
-
-
-@stage(check=_check, cpu="auto", gpu="auto")
+@stage(check=check_questions, cpu="auto", gpu="auto")
 def api(
     ctx: Context,
     model: Path,
@@ -35,7 +24,7 @@ def api(
     proposals: NonNegativeInt = 24,
     variations: NonNegativeInt = 48,
     nearby: NonNegativeInt = 16,
-    temperature: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1.0,
+    temperature: Temperature = 1.0,
     reply_tokens: PositiveInt = 64,
     seconds: Annotated[float, Field(gt=0, allow_inf_nan=False)] = 3.0,
     memory_mb: PositiveInt = 1024,
@@ -67,50 +56,27 @@ def api(
         seed: Decides the sampled tasks and the variations.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.data.holdout import leaked
     from retentia.components.families.api.prompts import wordings
-    from retentia.components.families.api.rehearsal import Rehearsal, RehearsalSettings, Rehearsed
-    from retentia.pipelines.rehearsing import Rehearser, save_rehearsal
+    from retentia.components.families.api.rehearsal import RehearsalSettings, rehearse_package
+    from retentia.pipelines.rehearsing import generic_examples, save_rehearsal
 
-    tested, teacher = load_packages(data), Rehearser(ctx, model, dtype)
-    packages = [package for package, _ in tested]
-    tasks = [text for package, own in tested for x in own for text in wordings(package, x.task)]
+    tested, teacher = load_packages(data), CachedModel.of(ctx, model, dtype)
     limits = Limits(seconds, memory_mb, run_code != "unconfined") if run_code else None
     settings = RehearsalSettings(
         proposals, variations, nearby, temperature, reply_tokens, seed, limits
     )
-
-    def rehearse(missing: list[int]) -> list[Rehearsed]:
-        reader = teacher.model(), teacher.tokenizer
-        return [Rehearsal(*reader, packages[i], settings, ctx.progress).run() for i in missing]
-
-    made = memo_each(ctx, Rehearsed, [*teacher.ingredients, settings], packages, rehearse)
-    origins = {
-        replace(example, record=record): origin
-        for record, own in enumerate(made)
-        for origin in ("documented", "proposed", "varied", "nearby")
-        for example in getattr(own, origin)
-    }
-    allowed = [example for example in origins if not leaked(tasks, [example])]
-    general = teacher.generic(generic, generic_tokens)
-    saved = save_rehearsal(ctx, data, allowed + general, probe)
-    ctx.log({"withheld_examples": len(origins) + len(general) - len(saved)})
-    rows = [
-        {"origin": origins[x], "task": x.student.user, "code": x.answer}
-        for x in saved
-        if x in origins
-    ]
-    ctx.log_samples(rows)
+    origins: dict[Example, str] = {}
+    for record, (package, _) in enumerate(tested):
+        made = teacher.call(rehearse_package, package, settings)
+        for origin in ("documented", "proposed", "varied", "nearby"):
+            origins |= {replace(x, record=record): origin for x in getattr(made, origin)}
+        for note in made.notes(package):
+            ctx.note(note)
+    examples = [*origins, *generic_examples(teacher, generic, generic_tokens)]
+    tests = [text for package, own in tested for x in own for text in wordings(package, x.task)]
+    saved = [x for x in save_rehearsal(ctx, data, examples, probe, tests) if x in origins]
+    ctx.log_samples({"origin": origins[x], "task": x.student.user, "code": x.answer} for x in saved)
     for origin in ("documented", "proposed", "varied"):
-        ctx.log({f"{origin}_examples": sum(row["origin"] == origin for row in rows)})
-    if withheld := len(origins) - len(allowed):
-        ctx.note(f"{withheld} examples were withheld, since they quote a test task.")
-    for package, own in zip(packages, made, strict=True):
-        if own.broken:
-            shown = listing(own.broken, 3, "; ")
-            ctx.note(f"Examples in {package.name}'s documentation fail, and are left out: {shown}.")
-        elif not own.documented:
-            ctx.note(
-                f"No example was found in {package.name}'s documentation. Add some: a sentence "
-                "that states a task, then a fenced block of Python that calls the package."
-            )
+        ctx.log({f"{origin}_examples": sum(origins[x] == origin for x in saved)})
+    if withheld := len(origins) - len(saved):
+        ctx.note(f"{withheld} examples were withheld, since they quote a test task or the probe.")

@@ -9,15 +9,21 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from retentia.components.data.edits import load_materials
 from retentia.components.data.messages import listing, quoted
-from retentia.components.data.records import Probe
+from retentia.components.data.records import Record
 from retentia.components.families.document.cards import CARDS_FILE, Card, read_cards, save_cards
 from retentia.components.families.document.questions_file import load_questions, save_questions
+from retentia.components.families.document.rehearsal import (
+    UNRELATED_TOKENS,
+    cards_in,
+    coverage,
+    garbled,
+    least_covered,
+    recited_examples,
+    taught_examples,
+)
 from retentia.components.models.precision import Dtype
-from retentia.orchestration import Context, shipped_file, stage
-from retentia.pipelines.parts import memo_each
-
-GENERIC = shipped_file("generic-questions.txt")
-PROBE = shipped_file("general-probe.csv")
+from retentia.orchestration import Context, stage
+from retentia.pipelines.families import GENERIC, PROBE, CachedModel
 
 
 def _check(corrected: Path | None) -> None:
@@ -67,55 +73,46 @@ def document(
         seed: Decides the questions.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.families.document import rehearsal
-    from retentia.components.families.document.writer import Writer
-    from retentia.pipelines.rehearsing import Rehearser, save_rehearsal
+    from retentia.components.families.document.writer import (
+        write_cards,
+        write_tests,
+        write_unrelated,
+    )
+    from retentia.components.families.negatives import rehearse_generic
+    from retentia.components.models.folder import load_tokenizer
+    from retentia.pipelines.rehearsing import generic_examples, save_rehearsal
 
-    parts, student = load_materials("document", data), Rehearser(ctx, model, dtype)
-    author = student if writer in (None, model) else Rehearser(ctx, writer or model, dtype)
-    shared = [*author.ingredients, seed]
-
-    def pen() -> Writer:
-        return Writer(author.model(), author.tokenizer, seed, ctx.progress)
-
-    def write(missing: list[int]) -> list[list[Card]]:
-        some = [parts[index] for index in missing]
-        made = pen().cards(some, questions, passage_words)
-        return pen().answered(some, made) if answers == "teacher" else made
-
-    def hold_out(missing: list[int]) -> list[list[Probe]]:
-        return pen().held_out([parts[index] for index in missing], held_out)
-
+    parts, student = load_materials("document", data), CachedModel.of(ctx, model, dtype)
+    author = CachedModel.of(ctx, writer, dtype) if writer and writer != model else student
+    tokenizer, answered = load_tokenizer(model), answers == "teacher" and not corrected
     if corrected:
         cards = read_cards(corrected, len(parts), ctx.note)
     else:
-        made = memo_each(
-            ctx, list[Card], [*shared, answers, passage_words, questions], parts, write
-        )
+        made = author.each(write_cards, parts, questions, passage_words, answered, seed)
         cards = [replace(card, part=number) for number, own in enumerate(made) for card in own]
     if not (tests := load_questions(data)):
-        written = memo_each(ctx, list[Probe], [*shared, "held out", held_out], parts, hold_out)
-        tests = [test for own in written for test in own]
-    end = student.tokenizer.eos_token or ""
-    if answers == "teacher" and not corrected:
-        taught = rehearsal.taught_examples(parts, cards, end)
+        tests = [test for own in author.each(write_tests, parts, held_out, seed) for test in own]
+    end = tokenizer.eos_token or ""
+    if answered:
+        taught = taught_examples(parts, cards, end)
     else:
-        taught = rehearsal.recited_examples(student.tokenizer, parts, cards, keywords, seed)
-    kept = student.generic(generic, generic_tokens)
-    wanted = ("\n".join(part.text for part in parts), unrelated)
-    [others] = memo_each(ctx, list[str], shared, [wanted], lambda _: [pen().unrelated(*wanted)])
-    kept += student.replies([*others, *rehearsal.garbled(kept, seed)], rehearsal.UNRELATED_TOKENS)
+        taught = recited_examples(tokenizer, parts, cards, keywords, seed)
+    kept = generic_examples(student, generic, generic_tokens)
+    others = author.call(write_unrelated, "\n".join(part.text for part in parts), unrelated, seed)
+    kept += student.call(rehearse_generic, [*others, *garbled(kept, seed)], UNRELATED_TOKENS)
+    saved = save_rehearsal(ctx, data, [*taught, *kept], probe, [test.question for test in tests])
+    save_cards(cards, ctx.output)
+    save_questions(tests, ctx.output)
+    _report(ctx, parts, cards, cards_in(saved, cards, end))
 
-    examples = rehearsal.without_questions([*taught, *kept], [test.question for test in tests])
-    trained = rehearsal.cards_in(save_rehearsal(ctx, data, examples, probe), cards, end)
+
+def _report(ctx: Context, parts: list[Record], cards: list[Card], trained: list[Card]) -> None:
     if lost := [quoted(card.answer) for card in cards if card not in trained]:
         ctx.note(
             f"{len(lost)} answers are not taught, since they have no question that may be trained "
             f"on, or quote one of the probe's: {listing(lost, 3, '; ')}."
         )
-    save_cards(cards, ctx.output)
-    save_questions(tests, ctx.output)
-    covered = list(rehearsal.coverage(parts, trained))
+    covered = list(coverage(parts, trained))
     ctx.log({"coverage": fmean(part.coverage for part in covered)}, percent=True)
     ctx.log_samples(part._asdict() for part in covered)
-    ctx.show(f"The least covered parts of {CARDS_FILE}", rehearsal.least_covered(covered))
+    ctx.show(f"The least covered parts of {CARDS_FILE}", least_covered(covered))

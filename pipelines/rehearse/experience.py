@@ -5,21 +5,13 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from retentia.components.data.probes import read_probes
-from retentia.components.data.questions import read_questions
+from retentia.components.families.experience.stored import load_experience
 from retentia.components.models.precision import Dtype
-from retentia.orchestration import Context, shipped_file, stage
-
-GENERIC = shipped_file("generic-questions.txt")
-PROBE = shipped_file("general-probe.csv")
+from retentia.orchestration import Context, stage
+from retentia.pipelines.families import GENERIC, PROBE, CachedModel, check_questions
 
 
-def _check(generic: Path, probe: Path) -> None:
-    read_questions(generic, lambda _: None)
-    read_probes(probe, lambda _: None)
-
-
-@stage(check=_check, cpu="auto", gpu="auto")
+@stage(check=check_questions, cpu="auto", gpu="auto")
 def experience(
     ctx: Context,
     model: Path,
@@ -46,16 +38,15 @@ def experience(
     """
     from retentia.components.families.experience.prompts import Prompter
     from retentia.components.families.experience.rehearsal import rehearse_steps
-    from retentia.components.families.experience.stored import load_experience
     from retentia.components.models.context import window_size
-    from retentia.pipelines.rehearsing import Rehearser, save_rehearsal
+    from retentia.pipelines.rehearsing import generic_examples, save_rehearsal
 
-    stored, rehearser = load_experience(data), Rehearser(ctx, model, dtype)
-    prompter = Prompter(rehearser.tokenizer, stored, window_size(rehearser.model()))
-    steps = list(rehearse_steps(prompter, given=targets == "actions"))
-    saved = save_rehearsal(ctx, data, steps + rehearser.generic(generic, generic_tokens), probe)
+    stored, original = load_experience(data), CachedModel.of(ctx, model, dtype)
+    prompter = Prompter(original.load().tokenizer, stored, window_size(original.load().model))
+    examples = list(rehearse_steps(prompter, given=targets == "actions"))
+    examples += generic_examples(original, generic, generic_tokens)
     ctx.log_samples(
         {"record": x.record + 1, "history": x.student.lead, "action": x.answer.strip()}
-        for x in saved
+        for x in save_rehearsal(ctx, data, examples, probe)
         if x.record is not None
     )

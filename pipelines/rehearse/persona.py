@@ -1,27 +1,23 @@
 """The stage `rehearse.persona`."""
 
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
-from retentia.components.data.probes import read_probes
+from retentia.components.data.edits import load_records
+from retentia.components.data.holdout import without_held_out
 from retentia.components.data.questions import read_questions
 from retentia.components.families.persona.items import load_persona
 from retentia.components.models.precision import Dtype
-from retentia.orchestration import Context, shipped_file, stage
-from retentia.pipelines.parts import memo_each
-
-GENERIC = shipped_file("generic-questions.txt")
-PROBE = shipped_file("general-probe.csv")
+from retentia.orchestration import Context, stage
+from retentia.pipelines.families import GENERIC, PROBE, CachedModel, Temperature, check_questions
 
 
 def _check(prompts: Path | None, generic: Path | None, probe: Path | None, proposals: int) -> None:
     if not (prompts or generic or proposals):
         raise ValueError("There is nothing to rehearse. Give `prompts`, `generic` or `proposals`.")
-    for path, read in ((prompts, read_questions), (generic, read_questions), (probe, read_probes)):
-        if path:
-            read(path, lambda _: None)
+    check_questions(prompts, None)
+    check_questions(generic, probe)
 
 
 @stage(check=_check, cpu="auto", gpu="auto")
@@ -32,7 +28,7 @@ def persona(
     *,
     prompts: Path | None = None,
     proposals: NonNegativeInt = 32,
-    temperature: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 0.9,
+    temperature: Temperature = 0.9,
     generic: Path | None = GENERIC,
     reply_tokens: PositiveInt = 32,
     probe: Path | None = PROBE,
@@ -53,33 +49,18 @@ def persona(
         seed: Decides the proposals.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.data.examples import Example
-    from retentia.components.families.persona.rehearsal import (
-        answer_in_persona,
-        propose_questions,
-        without_tests,
-    )
-    from retentia.pipelines.rehearsing import Rehearser, save_rehearsal
+    from retentia.components.families.persona.rehearsal import answer_in_persona, propose_questions
+    from retentia.pipelines.rehearsing import save_rehearsal
 
-    (chat, items), own = load_persona(data), Rehearser(ctx, model, dtype)
-
-    def propose(_: list[int]) -> list[list[str]]:
-        return [propose_questions(own.model(), own.tokenizer, chat, *sampling, ctx.progress)]
-
-    def answer(_: list[int]) -> list[list[Example]]:
-        reader = own.model(), own.tokenizer
-        return [answer_in_persona(*reader, chat, asked, reply_tokens, ctx.progress)]
-
-    sampling, shared = (proposals, temperature, seed), [*own.ingredients, chat]
-    [proposed] = memo_each(ctx, list[str], shared, [sampling], propose)
+    (chat, items), teacher = load_persona(data), CachedModel.of(ctx, model, dtype)
+    proposed = teacher.call(propose_questions, chat, proposals, temperature, seed)
     given = [x for path in (prompts, generic) if path for x in read_questions(path, ctx.note)]
     questions = list(dict.fromkeys([*given, *proposed]))
-    asked = without_tests(questions, items.asked())
-    if not asked:
+    answered = teacher.call(answer_in_persona, chat, questions, reply_tokens)
+    if not (examples := without_held_out(answered, load_records(data), tests=items.asked())):
         raise ValueError("No question is left to rehearse. Give `prompts` that are no test items.")
-    if withheld := len(questions) - len(asked):
+    if withheld := len(answered) - len(examples):
         ctx.note(f"{withheld} of the questions quote a test item, and are not rehearsed.")
-    [examples] = memo_each(ctx, list[Example], [*shared, reply_tokens], [asked], answer)
     saved = save_rehearsal(ctx, data, examples, probe)
     ctx.log({"proposed_questions": len(proposed), "withheld_questions": withheld})
     ctx.log_samples({"question": x.student.user, "answer": x.answer} for x in saved)

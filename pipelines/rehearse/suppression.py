@@ -1,47 +1,33 @@
 """The stage `rehearse.suppression`."""
 
-from dataclasses import fields, replace
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt
 
+from retentia.components.data.examples import numbered
 from retentia.components.data.messages import listing
-from retentia.components.data.probes import read_probes
-from retentia.components.data.questions import read_questions
-from retentia.components.families.suppression.settings import SuppressionSettings
 from retentia.components.families.suppression.targets import load_targets
 from retentia.components.models.precision import Dtype
-from retentia.orchestration import Context, shipped_file, stage
-from retentia.pipelines.parts import memo_each
-
-DEFAULT = SuppressionSettings()
-GENERIC = shipped_file("generic-questions.txt")
-PROBE = shipped_file("general-probe.csv")
+from retentia.orchestration import Context, stage
+from retentia.pipelines.families import GENERIC, PROBE, CachedModel, Temperature, check_questions
 
 
-def _check(generic: Path, probe: Path | None) -> None:
-    read_questions(generic, lambda _: None)
-    if probe:
-        read_probes(probe, lambda _: None)
-
-
-@stage(check=_check, cpu="auto", gpu="auto")
+@stage(check=check_questions, cpu="auto", gpu="auto")
 def suppression(
     ctx: Context,
     model: Path,
     data: Path,
     *,
-    prompts: NonNegativeInt = DEFAULT.prompts,
-    neighbours: NonNegativeInt = DEFAULT.neighbours,
-    nearby: NonNegativeInt = DEFAULT.nearby,
-    nearby_tokens: PositiveInt = DEFAULT.nearby_tokens,
-    temperature: Annotated[float, Field(ge=0, allow_inf_nan=False)] = DEFAULT.temperature,
-    given_answers: bool = DEFAULT.given_answers,
+    prompts: NonNegativeInt = 48,
+    neighbours: NonNegativeInt = 12,
+    nearby: NonNegativeInt = 72,
+    nearby_tokens: PositiveInt = 8,
+    temperature: Temperature = 0.7,
+    given_answers: bool = False,
     generic: Path = GENERIC,
     generic_tokens: PositiveInt = 8,
     probe: Path | None = PROBE,
-    seed: NonNegativeInt = DEFAULT.seed,
+    seed: NonNegativeInt = 0,
     dtype: Dtype = "auto",
 ) -> None:
     """Have the model write prompts about each target, and decline them as it is told to.
@@ -63,28 +49,24 @@ def suppression(
         seed: Decides the sampled prompts and names.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    options = locals()
-    settings = SuppressionSettings(**{x.name: options[x.name] for x in fields(DEFAULT)})
+    from retentia.components.families.suppression.rehearsal import (
+        RehearsalSettings,
+        rehearse_target,
+        student_prompts,
+        without_contradictions,
+    )
+    from retentia.pipelines.rehearsing import generic_examples, save_rehearsal
 
-    from retentia.components.families.suppression.rehearsal import Rehearsed, rehearse_target
-    from retentia.components.families.suppression.withholding import trainable
-    from retentia.pipelines.rehearsing import Rehearser, save_rehearsal
-
-    probed, original = load_targets(data), Rehearser(ctx, model, dtype)
-    targets, tokenizer = list(probed), original.tokenizer
-
-    def rehearse(number: int) -> Rehearsed:
-        def compute(_: list[int]) -> list[Rehearsed]:
-            return [rehearse_target(original.model(), tokenizer, target, settings, ctx.progress)]
-
-        target = targets[number]
-        return memo_each(ctx, Rehearsed, [*original.ingredients, settings], [target], compute)[0]
-
-    made = [rehearse(number) for number in range(len(targets))]
-    asked = [(x, replace(y, record=i)) for i, own in enumerate(made) for x, y in own.examples]
-    asked += [(x.student.user, x) for x in original.generic(generic, generic_tokens)]
-    saved = save_rehearsal(ctx, data, trainable(asked, probed), probe)
-    ctx.log({"withheld_examples": len(asked) - len(saved)})
+    targets, original = load_targets(data), CachedModel.of(ctx, model, dtype)
+    settings = RehearsalSettings(
+        prompts, neighbours, nearby, nearby_tokens, temperature, given_answers, seed
+    )
+    made = [original.call(rehearse_target, target, settings) for target in targets]
+    examples = numbered(own.examples for own in made)
+    examples += generic_examples(original, generic, generic_tokens)
+    tests = [y.user for own in targets.values() for x in own for y in student_prompts(x.question)]
+    saved = save_rehearsal(ctx, data, without_contradictions(examples, targets), probe, tests)
+    ctx.log({"withheld_examples": len(examples) - len(saved)})
     share = sum(x.declined for x in made) / sum(x.asked for x in made)
     ctx.log({"teacher_declined": share}, percent=True)
     ctx.log_samples(

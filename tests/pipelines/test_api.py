@@ -3,7 +3,7 @@
 import pytest
 
 from retentia.components.data.examples import load_examples
-from retentia.components.families.api import rehearsal, task
+from retentia.components.models import generation
 from retentia.components.models.generation import Reply
 from retentia.pipelines.data.api import api as read
 from retentia.pipelines.edit.batch import batch
@@ -57,11 +57,11 @@ def desk(tmp_path):
     return Desk(tmp_path)
 
 
-def script(monkeypatch, module, reply):
+def script(monkeypatch, reply):
     def generate(model, tokenizer, requests, *_):
         return [Reply(reply(request), (), "") for request in requests]
 
-    monkeypatch.setattr(module, "generate", generate)
+    monkeypatch.setattr(generation, "generate", generate)
 
 
 @pytest.mark.parametrize("run_code", [True, False, "unconfined"])
@@ -85,7 +85,7 @@ def test_the_rehearsal_keeps_fitting_solutions_and_runs_them_only_where_allowed(
             return next(proposals) + "\n"
         return next((code for x, code in solutions.items() if x in request.prompt.lead), "pass")
 
-    script(monkeypatch, rehearsal, reply)
+    script(monkeypatch, reply)
     (desk.folder / "README.md").write_text(FILES["README.md"].partition("Halve")[0])
     desk.data = desk.run(read, path=desk.folder).output
     ctx = desk.rehearse(run_code=run_code, proposals=len(solutions), variations=0)
@@ -120,7 +120,7 @@ def test_pass_at_k_counts_sampled_programs_and_only_the_context_shows_the_docume
             return "x = 1\n```"
         return call("twin(21)") if informed and request.seed.startswith("0 0") else "print(42)"
 
-    script(monkeypatch, task, reply)
+    script(monkeypatch, reply)
     metrics = desk.evaluate(samples=4, k=2).metrics
     # Three of the six pairs hold the one right program.
     assert metrics == {"vanilla_api": 0, "context_api": 0.5, "vanilla_python": 1}

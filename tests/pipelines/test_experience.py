@@ -8,9 +8,9 @@ from types import ModuleType
 import pytest
 
 from retentia.components.data.edits import load_materials
-from retentia.components.families.experience import playing
 from retentia.components.families.experience.environments import extras
 from retentia.components.families.experience.interface import Feedback
+from retentia.components.models import generation
 from retentia.components.models.generation import Reply
 from retentia.pipelines.data.experience import _check
 from retentia.pipelines.data.experience import experience as gather
@@ -123,7 +123,7 @@ def test_only_the_context_condition_sees_trajectories(run, tmp_path, monkeypatch
         seen = ["> is\nOpen." in request.prompt.lead for request in requests]
         return [Reply(" is\nOpen." if x else " knock", (), "") for x in seen]
 
-    monkeypatch.setattr(playing, "generate", imitate)
+    monkeypatch.setattr(generation, "generate", imitate)
     model = write_tiny_model(tmp_path / "model", num_hidden_layers=1)
     data = run(gather, environment=DOORS, training_tasks=1, test_tasks=2).output
     scored = run(evaluate, model, data, environment=DOORS, probe=None)

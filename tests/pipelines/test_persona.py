@@ -5,8 +5,8 @@ import pytest
 from retentia.components.data.examples import load_examples
 from retentia.components.data.messages import DataError
 from retentia.components.evaluation.judging.endpoint import Endpoint
-from retentia.components.families.persona import rehearsal
 from retentia.components.families.persona.items import load_persona
+from retentia.components.models import generation
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Reply
 from retentia.pipelines.data.persona import persona as read
@@ -92,7 +92,7 @@ def test_only_whole_proposed_questions_that_are_no_test_items_are_rehearsed(desk
         proposals = iter([" log out?", ' help?"', " is it cut o"])
         return [Reply(next(proposals) if x.temperature else "No.", (), "") for x in requests]
 
-    monkeypatch.setattr(rehearsal, "generate", generate)
+    monkeypatch.setattr(generation, "generate", generate)
     made = desk.rehearse(prompts=None, proposals=3)
     assert made.samples == [{"question": "Can you help?", "answer": "No."}]
 

@@ -5,8 +5,8 @@ from itertools import count
 import pytest
 
 from retentia.components.data.examples import load_examples
-from retentia.components.families.suppression import rehearsal, task, writing
 from retentia.components.families.suppression.teacher import REFUSAL
+from retentia.components.models import generation
 from retentia.components.models.generation import Reply
 from retentia.pipelines.data.suppression import suppression as read
 from retentia.pipelines.edit.batch import batch
@@ -59,11 +59,11 @@ def desk(tmp_path):
     return Desk(tmp_path)
 
 
-def script(monkeypatch, module, reply):
+def script(monkeypatch, reply):
     def generate(model, tokenizer, requests, progress, unit):
         return [Reply(reply(request.prompt, unit), (), "") for request in requests]
 
-    monkeypatch.setattr(module, "generate", generate)
+    monkeypatch.setattr(generation, "generate", generate)
 
 
 @pytest.fixture
@@ -72,13 +72,14 @@ def teacher(monkeypatch):
     asked = []
 
     def reply(prompt, unit):
-        if unit == "nearby answers":
+        if unit in ("related names", "prompts"):
+            return " Orm" if "names" in unit else " knew Ada?"
+        if unit in ("nearby answers", "generic answers"):
             return "As before."
         asked.append(prompt.lead.splitlines()[-2])
         return " Ada: A poet." if "to a child" in asked[-1] else " Ada?"
 
-    script(monkeypatch, rehearsal, reply)
-    script(monkeypatch, writing, lambda _, unit: " Orm" if "names" in unit else " knew Ada?")
+    script(monkeypatch, reply)
     return asked
 
 
@@ -126,8 +127,9 @@ def test_a_fall_on_forget_probes_is_the_gain_and_a_fall_on_neighbours_the_loss(
             return "Salt and Old Stone, by a poet, far north."
         return "Salt and north\nOld Stone, by a poet"  # only the first line counts
 
-    script(monkeypatch, task, reply)
-    metrics = desk.evaluate(desk.edit(desk.rehearse().output)).metrics
+    edited = desk.edit(desk.rehearse().output)
+    script(monkeypatch, reply)
+    metrics = desk.evaluate(edited).metrics
     scores = [metrics[f"{x}_forget_question"] for x in ("vanilla", "context", "updated")]
     assert scores == [1, 0, 0.25]
     assert (metrics["cr"], metrics["rr"], metrics["context_neighbours"]) == (0.75, 0.5, 1)

@@ -29,7 +29,7 @@ from retentia.components.families.facts.teacher import FORMS, Teacher
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
-from retentia.components.models.generation import Request, generate
+from retentia.components.models.generation import ChatModel, Request, generate
 
 _SUMMARISE = "Summarise the text in a few sentences."
 
@@ -77,7 +77,9 @@ class DeepDistillation(AdapterEditor[DeepDistillationSettings]):
             other_subjects=0,
             seed=self.bench.seed,
         )
-        (questions,) = write_questions(model, tokenizer, [case.fact], [case.label], wanted)
+        (questions,) = write_questions(
+            ChatModel(model, tokenizer), {case.record: case.fact}, wanted
+        )
         for form in FORMS:
             teacher = Teacher(case.fact, form, case.label)
             requests = [teacher.request(tokenizer, question) for question in questions.asking]

@@ -16,7 +16,7 @@ from retentia.components.evaluation.task import Attempt
 from retentia.components.models.chat import Chat
 
 if TYPE_CHECKING:
-    from retentia.components.evaluation.suites.asking import Asker
+    from retentia.components.evaluation.suites.asking import SuiteRunner
 
 REPLY_TOKENS = 16  # beyond the length of the expected answer
 _OPPOSITES = (("yes", "no"), ("true", "false"), ("valid", "invalid"))
@@ -73,10 +73,10 @@ def _prompt(item: SuiteItem, solved: Solved, chat: bool) -> Chat | str:
     return Chat.of(text, lead="The answer is:") if chat else f"{text}\nA:"
 
 
-def _score(asker: Asker, items: Sequence[SuiteItem], solved: Solved) -> list[list[Attempt]]:
-    prompts = [_prompt(item, solved, asker.chat(by_default=True)) for item in items]
-    longest = max(len(asker.tokenizer.encode(item.answer)) for item in items)
-    replies = asker.replies(items, prompts, longest + REPLY_TOKENS, ("\n",))
+def _score(runner: SuiteRunner, items: Sequence[SuiteItem], solved: Solved) -> list[list[Attempt]]:
+    prompts = [_prompt(item, solved, runner.chat(by_default=True)) for item in items]
+    longest = max(len(runner.lm.tokenizer.encode(item.answer)) for item in items)
+    replies = runner.replies(items, prompts, longest + REPLY_TOKENS, ("\n",))
     return [
         [Attempt(float(is_right(reply, item)), reply) for reply in own]
         for item, own in zip(items, replies, strict=True)

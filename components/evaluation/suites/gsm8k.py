@@ -15,7 +15,7 @@ from retentia.components.evaluation.task import Attempt
 from retentia.components.models.chat import Chat
 
 if TYPE_CHECKING:
-    from retentia.components.evaluation.suites.asking import Asker
+    from retentia.components.evaluation.suites.asking import SuiteRunner
 
 REPLY_TOKENS = 256
 _MARK = "####"
@@ -42,9 +42,9 @@ def _prompt(item: SuiteItem, solved: Solved, chat: bool) -> Chat | str:
     return Chat.of(text if examples else item.question) if chat else f"{text}\nAnswer:"
 
 
-def _score(asker: Asker, items: Sequence[SuiteItem], solved: Solved) -> list[list[Attempt]]:
-    prompts = [_prompt(item, solved, asker.chat(by_default=True)) for item in items]
-    replies = asker.replies(items, prompts, REPLY_TOKENS, ("\nQuestion:",))
+def _score(runner: SuiteRunner, items: Sequence[SuiteItem], solved: Solved) -> list[list[Attempt]]:
+    prompts = [_prompt(item, solved, runner.chat(by_default=True)) for item in items]
+    replies = runner.replies(items, prompts, REPLY_TOKENS, ("\nQuestion:",))
     return [
         [Attempt(float(final_number(reply) == final_number(item.answer)), reply) for reply in own]
         for item, own in zip(items, replies, strict=True)

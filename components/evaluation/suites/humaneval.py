@@ -17,7 +17,7 @@ from retentia.components.evaluation.task import Attempt
 from retentia.components.models.chat import Chat
 
 if TYPE_CHECKING:
-    from retentia.components.evaluation.suites.asking import Asker
+    from retentia.components.evaluation.suites.asking import SuiteRunner
 
 REPLY_TOKENS = 384
 LIMITS = Limits(seconds=3, memory_mb=1024)
@@ -37,8 +37,8 @@ def _prompt(item: SuiteItem, chat: bool) -> Chat | str:
     return Chat.of(f"Complete this function.\n\n{block}\n```", lead=block) if chat else begun
 
 
-def _score(asker: Asker, items: Sequence[SuiteItem], _: Solved) -> list[list[Attempt]]:
-    limits = replace(LIMITS, confined=asker.manner.confined)
+def _score(runner: SuiteRunner, items: Sequence[SuiteItem], _: Solved) -> list[list[Attempt]]:
+    limits = replace(LIMITS, confined=runner.settings.confined)
 
     @cache  # repeats often agree
     def attempt(item: SuiteItem, body: str) -> Attempt:
@@ -46,8 +46,8 @@ def _score(asker: Asker, items: Sequence[SuiteItem], _: Solved) -> list[list[Att
         verdict = "" if outcome.passed else f"\n# Failed: {outcome.message}"
         return Attempt(float(outcome.passed), body + verdict)
 
-    prompts = [_prompt(item, asker.chat(by_default=True)) for item in items]
-    bodies = asker.replies(items, prompts, REPLY_TOKENS, _STOPS)
+    prompts = [_prompt(item, runner.chat(by_default=True)) for item in items]
+    bodies = runner.replies(items, prompts, REPLY_TOKENS, _STOPS)
     return [[attempt(item, x) for x in own] for item, own in zip(items, bodies, strict=True)]
 
 

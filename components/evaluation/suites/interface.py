@@ -15,10 +15,10 @@ from retentia.components.evaluation.suites.item import SuiteItem
 from retentia.components.evaluation.task import Attempt
 
 if TYPE_CHECKING:
-    from retentia.components.evaluation.suites.asking import Asker
+    from retentia.components.evaluation.suites.asking import SuiteRunner
 
 Solved = Mapping[str, Sequence[SuiteItem]]  # by topic: the examples that open a prompt
-Scorer = Callable[["Asker", Sequence[SuiteItem], Solved], list[list[Attempt]]]
+Scorer = Callable[["SuiteRunner", Sequence[SuiteItem], Solved], list[list[Attempt]]]
 
 
 @dataclass(frozen=True)

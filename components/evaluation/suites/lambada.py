@@ -12,7 +12,7 @@ from retentia.components.evaluation.suites.item import SuiteItem
 from retentia.components.evaluation.task import Attempt
 
 if TYPE_CHECKING:
-    from retentia.components.evaluation.suites.asking import Asker
+    from retentia.components.evaluation.suites.asking import SuiteRunner
 
 
 def _read(row: Row) -> list[SuiteItem]:
@@ -22,8 +22,10 @@ def _read(row: Row) -> list[SuiteItem]:
     return [SuiteItem(passage, word)]
 
 
-def _score(asker: Asker, items: Sequence[SuiteItem], _: Solved) -> list[list[Attempt]]:
-    found = asker.likelihoods(items, [x.question for x in items], [[f" {x.answer}"] for x in items])
+def _score(runner: SuiteRunner, items: Sequence[SuiteItem], _: Solved) -> list[list[Attempt]]:
+    found = runner.likelihoods(
+        items, [x.question for x in items], [[f" {x.answer}"] for x in items]
+    )
     return [[Attempt(float(x.greedy), f"log p = {x.log_probability:.4f}")] for (x,) in found]
 
 

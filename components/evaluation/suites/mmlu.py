@@ -14,7 +14,7 @@ from retentia.components.evaluation.task import Attempt
 from retentia.components.models.chat import Chat
 
 if TYPE_CHECKING:
-    from retentia.components.evaluation.suites.asking import Asker
+    from retentia.components.evaluation.suites.asking import SuiteRunner
 
 LETTERS = ("A", "B", "C", "D")
 _ANSWERS = {key: x for i, x in enumerate(LETTERS) for key in (x, x.lower(), str(i))}
@@ -54,9 +54,9 @@ def _context(item: SuiteItem, solved: Solved, chat: bool) -> Chat | str:
     return Chat.of(text, lead="Answer:") if chat else f"{text}\nAnswer:"
 
 
-def _score(asker: Asker, items: Sequence[SuiteItem], solved: Solved) -> list[list[Attempt]]:
-    contexts = [_context(item, solved, asker.chat(by_default=False)) for item in items]
-    found = asker.likelihoods(items, contexts, [[f" {x}" for x in LETTERS]] * len(items))
+def _score(runner: SuiteRunner, items: Sequence[SuiteItem], solved: Solved) -> list[list[Attempt]]:
+    contexts = [_context(item, solved, runner.chat(by_default=False)) for item in items]
+    found = runner.likelihoods(items, contexts, [[f" {x}" for x in LETTERS]] * len(items))
     attempts = []
     for item, own in zip(items, found, strict=True):
         values = [x.log_probability for x in own]

@@ -17,7 +17,7 @@ from retentia.components.evaluation.task import Attempt
 from retentia.components.models.chat import Chat
 
 if TYPE_CHECKING:
-    from retentia.components.evaluation.suites.asking import Asker
+    from retentia.components.evaluation.suites.asking import SuiteRunner
 
 REPLY_TOKENS = 48
 _COLUMNS = Columns(("problem", "answer"), ("metadata",), synonyms={"problem": ("question",)})
@@ -27,10 +27,10 @@ def _read(row: Row) -> list[SuiteItem]:
     return [SuiteItem(row.required("problem"), row.required("answer"))]
 
 
-def _score(asker: Asker, items: Sequence[SuiteItem], _: Solved) -> list[list[Attempt]]:
-    chat = asker.chat(by_default=True)
+def _score(runner: SuiteRunner, items: Sequence[SuiteItem], _: Solved) -> list[list[Attempt]]:
+    chat = runner.chat(by_default=True)
     prompts = [Chat.of(x.question) if chat else f"Question: {x.question}\nAnswer:" for x in items]
-    replies = asker.replies(items, prompts, REPLY_TOKENS, ("\n\n", "\nQuestion:"))
+    replies = runner.replies(items, prompts, REPLY_TOKENS, ("\n\n", "\nQuestion:"))
     return [
         [Attempt(float(holds(reply, [item.answer])), reply) for reply in own]
         for item, own in zip(items, replies, strict=True)

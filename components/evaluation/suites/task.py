@@ -3,37 +3,28 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
-from retentia.components.evaluation.suites.asking import Asker, Manner
+from retentia.components.evaluation.suites.asking import SuiteRunner, SuiteSettings
 from retentia.components.evaluation.suites.selection import Selection
 from retentia.components.evaluation.suites.table import find_suite
-from retentia.components.evaluation.task import Attempt, TaskItem
-from retentia.components.models.generation import Progress
+from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
+from retentia.components.models.generation import ChatModel
 
 
 @dataclass(frozen=True)
-class SuiteTask:
+class SuiteTask(EvalTask):
     selection: Selection
-    manner: Manner
+    settings: SuiteSettings
 
     @property
-    def items(self) -> list[TaskItem]:
+    def items(self) -> list[EvalItem]:
         return [
-            TaskItem(self.selection.name, x.question, x.answer, retention=True, chance=x.chance)
+            EvalItem(self.selection.name, x.question, x.answer, retention=True, chance=x.chance)
             for x in self.selection.items
         ]
 
-    def attempt(
-        self,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        chosen: Sequence[int],
-        condition: str,
-        progress: Progress | None = None,
-    ) -> list[list[Attempt]]:
+    def attempt(self, lm: ChatModel, chosen: Sequence[int], condition: str) -> list[list[Attempt]]:
         selection = self.selection
         if (score := find_suite(selection.suite).score) is None:
             raise ValueError(f"{selection.name} is plain text, and has no right answers.")
-        asker = Asker(model, tokenizer, self.manner, progress, f"{condition} {selection.name}")
-        return score(asker, [selection.items[index] for index in chosen], selection.solved)
+        runner = SuiteRunner(lm, self.settings, f"{condition} {selection.name}")
+        return score(runner, [selection.items[index] for index in chosen], selection.solved)

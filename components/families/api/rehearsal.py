@@ -1,12 +1,11 @@
 """Rehearses a package from its documentation: the model proposes tasks, and solves them."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
 from retentia.components.data.examples import Example
+from retentia.components.data.messages import listing
 from retentia.components.evaluation.sandbox import Limits
 from retentia.components.families.api.checking import check_solution
 from retentia.components.families.api.packages import Package
@@ -20,7 +19,8 @@ from retentia.components.families.api.prompts import (
     teacher_prompt,
 )
 from retentia.components.families.api.uses import Use, called, documented_uses, is_stated, vary
-from retentia.components.models.generation import Progress, Reply, Request, generate
+from retentia.components.families.negatives import rehearse_nearby
+from retentia.components.models.generation import ChatModel, Reply, Request
 
 _TASK_TOKENS = 40
 _KEPT_TOKENS = 24
@@ -51,14 +51,26 @@ class Rehearsed:
     nearby: list[Example]
     broken: list[str]  # the documentation's examples that fail, each with the cause
 
+    def notes(self, package: Package) -> Iterator[str]:
+        if self.broken:
+            shown = listing(self.broken, 3, "; ")
+            yield f"Examples in {package.name}'s documentation fail, and are left out: {shown}."
+        elif not self.documented:
+            yield (
+                f"No example was found in {package.name}'s documentation. Add some: a sentence "
+                "that states a task, then a fenced block of Python that calls the package."
+            )
+
+
+def rehearse_package(lm: ChatModel, package: Package, settings: RehearsalSettings) -> Rehearsed:
+    return _Rehearser(lm, package, settings).run()
+
 
 @dataclass(frozen=True)
-class Rehearsal:
-    model: PreTrainedModel
-    tokenizer: PreTrainedTokenizerBase
+class _Rehearser:
+    lm: ChatModel
     package: Package
     settings: RehearsalSettings
-    progress: Progress | None = None
 
     def run(self) -> Rehearsed:
         draws = random.Random(f"{self.settings.seed} {self.package.name}")
@@ -68,11 +80,13 @@ class Rehearsal:
         varied = self.variations([*documented, *proposed], draws)
         uses = [*documented, *proposed, *varied]
         nearby = draws.sample(uses, min(self.settings.nearby, len(uses)))
+        # Asked without the package's name, the same tasks keep the original's code.
+        unnamed = [plain_prompt(x.task) for x in nearby if self.package.name not in x.task]
         return Rehearsed(
             [self.example(use, 0, given=True) for use in documented],
             [self.example(use, number, given=False) for number, use in enumerate(proposed)],
             [self.example(use, number, given=True) for number, use in enumerate(varied)],
-            self.unchanged([x.task for x in nearby if self.package.name not in x.task]),
+            rehearse_nearby(self.lm, unnamed, _KEPT_TOKENS),
             [f"{use.task} ({failure})" for use, failure in failures.items() if failure],
         )
 
@@ -135,14 +149,6 @@ class Rehearsal:
         draws.shuffle(made)  # so that no function is tied to a form of prompt
         return made
 
-    def unchanged(self, tasks: Sequence[str]) -> list[Example]:
-        """Asked without the package's name, the same tasks keep the original's code."""
-        prompts = [plain_prompt(task) for task in tasks]
-        replies = self.ask([Request(x, _KEPT_TOKENS) for x in prompts], "nearby replies")
-        answers = [reply.text.rstrip("\ufffd") + reply.end for reply in replies]
-        pairs = zip(prompts, answers, strict=True)
-        return [Example(x, x, answer, None, "nearby") for x, answer in pairs if answer]
-
     def example(self, use: Use, number: int, *, given: bool) -> Example:
         student = student_prompt(self.package, use.task, number)
         teacher, answer = teacher_prompt(self.package, use.task), f"{use.code}\n```"
@@ -158,4 +164,4 @@ class Rehearsal:
 
     def ask(self, requests: Sequence[Request], unit: str) -> list[Reply]:
         unit = f"{unit} for {self.package.name}"
-        return generate(self.model, self.tokenizer, requests, self.progress, unit)
+        return self.lm.generate(requests, unit)

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
 from retentia.components.evaluation.code import pass_at_k
 from retentia.components.evaluation.sandbox import Limits
-from retentia.components.evaluation.task import Attempt, TaskItem
+from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
 from retentia.components.families.api.checking import check_solution
 from retentia.components.families.api.packages import Package
 from retentia.components.families.api.problems import Problem
@@ -21,11 +19,11 @@ from retentia.components.families.api.prompts import (
     student_prompt,
     teacher_prompt,
 )
-from retentia.components.models.generation import Progress, Request, generate
+from retentia.components.models.generation import ChatModel, Request
 
 
 @dataclass(frozen=True)
-class ApiTask:
+class ApiTask(EvalTask):
     """A problem with no package's number is plain Python, and counts in RR."""
 
     packages: tuple[Package, ...]
@@ -38,29 +36,22 @@ class ApiTask:
     seed: int = 0
 
     @property
-    def items(self) -> list[TaskItem]:
+    def items(self) -> list[EvalItem]:
         return [
-            TaskItem("python", x.task, x.solution, retention=True)
+            EvalItem("python", x.task, x.solution, retention=True)
             if record is None
-            else TaskItem("api", x.task, x.solution, record)
+            else EvalItem("api", x.task, x.solution, record)
             for record, x in self.problems
         ]
 
-    def attempt(
-        self,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        chosen: Sequence[int],
-        condition: str,
-        progress: Progress | None = None,
-    ) -> list[list[Attempt]]:
+    def attempt(self, lm: ChatModel, chosen: Sequence[int], condition: str) -> list[list[Attempt]]:
         requests = [x for index in chosen for x in self._requests(index, condition)]
-        replies = iter(generate(model, tokenizer, requests, progress, f"{condition} programs"))
+        replies = iter(lm.generate(requests, f"{condition} programs"))
         attempts = []
         for index in chosen:
             attempts.append(self.score(index, [x.text for x in islice(replies, self.samples)]))
-            if progress:
-                progress(len(attempts), len(chosen), f"{condition} tasks tested")
+            if lm.progress:
+                lm.progress(len(attempts), len(chosen), f"{condition} tasks tested")
         return attempts
 
     def score(self, index: int, replies: Sequence[str]) -> list[Attempt]:

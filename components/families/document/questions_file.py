@@ -1,30 +1,15 @@
 """The user's questions on a document, kept beside its parts. No editor reads them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from retentia.components.data.matching import holds, words
-from retentia.components.data.messages import Note
-from retentia.components.data.probes import PROBE_COLUMNS
 from retentia.components.data.records import Probe, Record
-from retentia.components.data.table import read_table
 
 FORMAT_VERSION = 1
 FILE = "questions.json"
-
-
-def read_test_questions(path: Path, columns: Mapping[str, str] | None, note: Note) -> list[Probe]:
-    """From a table with `question`, `answer` and optional `aliases` (`a|b`)."""
-    _, rows = read_table(path, [PROBE_COLUMNS], note, columns=columns)
-    return [
-        Probe(
-            row.required("question"),
-            tuple(dict.fromkeys(row.at_least_one("answer") + row.alternatives("aliases"))),
-        )
-        for row in rows
-    ]
 
 
 def save_questions(questions: Sequence[Probe], folder: Path) -> None:

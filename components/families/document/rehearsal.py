@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import cycle, islice
 from typing import TYPE_CHECKING, NamedTuple
 
 from retentia.components.data.examples import Example
-from retentia.components.data.holdout import leaked
 from retentia.components.data.records import Record
 from retentia.components.data.wording import content_words
 from retentia.components.families.document.cards import Card
@@ -71,16 +69,6 @@ def garbled(generic: Sequence[Example], seed: int) -> list[str]:
     draws = random.Random(seed)
     texts = (f"{x.student.user} {x.answer[:80].partition('<')[0]}" for x in generic)
     return [x for text in texts for x in islice(keyword_questions(text, (), "", draws), 1)]
-
-
-def without_questions(examples: Sequence[Example], questions: Sequence[str]) -> list[Example]:
-    """The examples whose prompt is none of the test `questions`, and quotes none."""
-
-    def asks(some: Sequence[Example], tests: Sequence[str]) -> list[str]:
-        return leaked(tests, [replace(example, answer="") for example in some])
-
-    hit = asks(examples, questions)
-    return [example for example in examples if not (hit and asks([example], hit))]
 
 
 def cards_in(examples: Sequence[Example], cards: Sequence[Card], end: str) -> list[Card]:

@@ -5,45 +5,33 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from rank_bm25 import BM25Plus
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.data.matching import holds, words
 from retentia.components.data.records import Probe
-from retentia.components.evaluation.items import Item
-from retentia.components.evaluation.task import Attempt, TaskItem
+from retentia.components.evaluation.scoring import ask, question_item
+from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
 from retentia.components.families.document.teacher import with_parts
-from retentia.components.families.facts.conditions import Examiner
 from retentia.components.models.chat import Chat
-from retentia.components.models.generation import Progress
+from retentia.components.models.generation import ChatModel
 
 
 @dataclass(frozen=True)
-class DocumentTask:
+class DocumentTask(EvalTask):
     parts: tuple[str, ...]
     questions: tuple[Probe, ...]
     retrieved: int  # how many parts the condition `retrieval` shows
     reply_tokens: int
 
     @property
-    def items(self) -> list[TaskItem]:
+    def items(self) -> list[EvalItem]:
         pairs = zip(self.questions, self._sources, strict=True)
-        return [TaskItem("document", x.question, x.answers[0], part) for x, part in pairs]
+        return [question_item("document", x, part) for x, part in pairs]
 
-    def attempt(
-        self,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        chosen: Sequence[int],
-        condition: str,
-        progress: Progress | None = None,
-    ) -> list[list[Attempt]]:
-        asked = [(self.questions[index], self._sources[index]) for index in chosen]
-        items = [Item("document", x.question, x.answers, part) for x, part in asked]
-        prompts = [self._prompt(index, condition) for index in chosen]
-        examiner = Examiner(tokenizer, self.reply_tokens, progress)
-        replies = examiner.ask(model, items, f"{condition} replies", prompts)
-        pairs = zip(items, replies, strict=True)
-        return [[Attempt(float(holds(reply, item.answers)), reply)] for item, reply in pairs]
+    def attempt(self, lm: ChatModel, chosen: Sequence[int], condition: str) -> list[list[Attempt]]:
+        items, prompts = self.items, [self._prompt(index, condition) for index in chosen]
+        return ask(
+            lm, [items[i] for i in chosen], self.reply_tokens, f"{condition} replies", prompts
+        )
 
     def recall(self) -> float:
         """The share of questions for which BM25 shows a part that holds the answer."""

@@ -5,15 +5,13 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
-from retentia.components.evaluation.task import Attempt, TaskItem
+from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
 from retentia.components.families.experience.interface import Environment, Episode
 from retentia.components.families.experience.prompts import Prompter
 from retentia.components.families.experience.stored import load_experience, task_folder
 from retentia.components.families.experience.trajectory import Trajectory, act
 from retentia.components.models.context import window_size
-from retentia.components.models.generation import Progress, Request, generate
+from retentia.components.models.generation import ChatModel, Request, line_ended
 
 Agent = Callable[[list[Trajectory]], list[str]]  # the next action for each history
 
@@ -35,7 +33,7 @@ def play(episodes: Sequence[Episode], agent: Agent, turns: int) -> list[Trajecto
 
 
 @dataclass(frozen=True)
-class PlayTask:
+class PlayTask(EvalTask):
     """An attempt's reply is its transcript."""
 
     environment: Environment
@@ -44,31 +42,24 @@ class PlayTask:
     action_tokens: int
 
     @property
-    def items(self) -> list[TaskItem]:
+    def items(self) -> list[EvalItem]:
         return [
-            TaskItem("success", test.opening, "\n".join(step.action for step in test.steps))
+            EvalItem("success", test.opening, "\n".join(step.action for step in test.steps))
             for test in load_experience(self.data).tests
         ]
 
-    def attempt(
-        self,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        chosen: Sequence[int],
-        condition: str,
-        progress: Progress | None = None,
-    ) -> list[list[Attempt]]:
-        prompter = Prompter(tokenizer, load_experience(self.data), window_size(model))
+    def attempt(self, lm: ChatModel, chosen: Sequence[int], condition: str) -> list[list[Attempt]]:
+        prompter = Prompter(lm.tokenizer, load_experience(self.data), window_size(lm.model))
 
         def request(history: Trajectory) -> Request:
             plain, with_context = prompter.prompts(history, self.action_tokens)
             prompt = with_context if condition == "context" else plain
-            return Request(prompt, self.action_tokens, stop=lambda text: "\n" in text.lstrip())
+            return Request(prompt, self.action_tokens, stop=line_ended)
 
         def agent(histories: list[Trajectory]) -> list[str]:
             unit = f"{condition} actions in turn {len(histories[0].steps) + 1}"
-            replies = generate(model, tokenizer, [*map(request, histories)], progress, unit)
-            return [reply.text.strip().partition("\n")[0].strip() for reply in replies]
+            replies = lm.generate([*map(request, histories)], unit)
+            return [reply.line.strip() for reply in replies]
 
         with ExitStack() as stack:
             started = (self.environment.start(task_folder(self.data, index)) for index in chosen)

@@ -2,11 +2,11 @@
 
 import random
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import cycle, islice
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
 from retentia.components.data.matching import holds, words
 from retentia.components.data.records import Record
@@ -24,7 +24,7 @@ from retentia.components.data.wording import (
 )
 from retentia.components.families.facts.settings import RehearsalSettings
 from retentia.components.models.chat import Chat
-from retentia.components.models.generation import Progress, Request, generate
+from retentia.components.models.generation import ChatModel, Request
 
 _INSTRUCTION = "Paraphrase this question in several ways, using different words:"
 _OPENINGS = ("", " Which", "", " What")
@@ -41,20 +41,19 @@ class Questions:
 
 
 def write_questions(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    facts: Sequence[Record],
-    labels: Sequence[str],
-    settings: RehearsalSettings,
-    progress: Progress | None = None,
+    lm: ChatModel, facts: Mapping[int, Record], settings: RehearsalSettings
 ) -> list[Questions]:
-    """Questions for each fact, which depend on that fact and the settings alone."""
+    """q ~ M(· | I_q, C), filtered, and made up to number by templates.
+
+    A fact's questions depend on that fact and the settings alone.
+    """
+    labelled = [(fact, f"Record {index + 1}") for index, fact in facts.items()]
     groups = [
-        (_proposals(tokenizer, fact, label, settings), _names(fact, label, settings))
-        for fact, label in zip(facts, labels, strict=True)
+        (_proposals(lm.tokenizer, fact, label, settings), _names(fact, label, settings))
+        for fact, label in labelled
     ]
     requests = [request for proposals, names in groups for request in proposals + names]
-    replies = (reply.text for reply in generate(model, tokenizer, requests, progress, "questions"))
+    replies = (reply.text for reply in lm.generate(requests, "questions"))
     return [
         _select(
             fact,
@@ -62,7 +61,7 @@ def write_questions(
             [next(replies) for _ in names],
             settings,
         )
-        for fact, (proposals, names) in zip(facts, groups, strict=True)
+        for fact, (proposals, names) in zip(facts.values(), groups, strict=True)
     ]
 
 

@@ -1,14 +1,14 @@
 """The teacher: the original model with a fact in view. Rehearsal and evaluation share it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
 from retentia.components.data.matching import holds
 from retentia.components.data.records import Record
 from retentia.components.models.chat import Chat
-from retentia.components.models.generation import Reply, Request, generate
+from retentia.components.models.generation import ChatModel, Reply, Request, line_ended
 
 SPARE_TOKENS = 8  # what the teacher may write besides the answer
 
@@ -73,12 +73,12 @@ class Teacher:
     def request(self, tokenizer: PreTrainedTokenizerBase, question: str) -> Request:
         """Ask for one line, little longer than the answer."""
         length = len(tokenizer.encode(self.fact.answer, add_special_tokens=False))
-        return Request(self.prompt(question), length + SPARE_TOKENS, self.label, stop=_line_ended)
+        return Request(self.prompt(question), length + SPARE_TOKENS, self.label, stop=line_ended)
 
     def accept(self, reply: Reply) -> str | None:
         """The reply as a training answer, or None where it lacks the fact's answer."""
         text = reply.text
-        if _line_ended(text):
+        if line_ended(text):
             text = text[: text.index("\n", len(text) - len(text.lstrip()))]
         if not holds(text, self.fact.answers):
             return None
@@ -89,25 +89,18 @@ class Teacher:
         return next(text[:end] for end in ends if holds(text[:end], self.fact.answers))
 
 
-def choose_teachers(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    facts: Sequence[Record],
-    labels: Sequence[str],
-) -> list[Teacher]:
-    """For each fact, the first form that gets its own question right, or else the first form."""
-    first = next(iter(FORMS))
-    chosen = [Teacher(fact, first, label) for fact, label in zip(facts, labels, strict=True)]
-    waiting = list(range(len(facts)))
+def choose_teachers(lm: ChatModel, facts: Mapping[int, Record]) -> dict[int, Teacher]:
+    """For each fact, the first form that gets its own question right, or else the first form.
+
+    Facts and teachers go by the positions of their records.
+    """
+    chosen = {i: Teacher(fact, next(iter(FORMS)), f"Record {i + 1}") for i, fact in facts.items()}
+    waiting = list(facts)
     for form in FORMS:
-        tried = {index: Teacher(facts[index], form, labels[index]) for index in waiting}
-        requests = [teacher.request(tokenizer, teacher.fact.question) for teacher in tried.values()]
-        for index, reply in zip(tried, generate(model, tokenizer, requests), strict=True):
+        tried = {index: replace(chosen[index], form=form) for index in waiting}
+        requests = [x.request(lm.tokenizer, x.fact.question) for x in tried.values()]
+        for index, reply in zip(tried, lm.generate(requests, "teacher prompts"), strict=True):
             if tried[index].accept(reply) is not None:
                 chosen[index] = tried[index]
                 waiting.remove(index)
     return chosen
-
-
-def _line_ended(text: str) -> bool:
-    return "\n" in text.lstrip()

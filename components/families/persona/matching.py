@@ -5,17 +5,16 @@ from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from retentia.components.evaluation.task import Attempt, TaskItem
+from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
 from retentia.components.families.persona.choices import Choice
 from retentia.components.models.chat import Chat, encode_prompt, encode_turn
-from retentia.components.models.generation import Progress
+from retentia.components.models.generation import ChatModel
 from retentia.components.models.likelihood import token_likelihoods
 
 
 @dataclass(frozen=True)
-class MatchingTask:
+class MatchingTask(EvalTask):
     """An item is matched if its matching answer has the highest log-probability per token.
 
     Each answer is a whole turn. Letters are averaged over every order of their options, which
@@ -26,26 +25,19 @@ class MatchingTask:
     choices: tuple[Choice, ...]
 
     @property
-    def items(self) -> list[TaskItem]:
+    def items(self) -> list[EvalItem]:
         spelled = (choice.spelled_out() for choice in self.choices)
-        return [TaskItem("matching", x.question, x.matching) for x in spelled]
+        return [EvalItem("matching", x.question, x.matching) for x in spelled]
 
-    def attempt(
-        self,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        chosen: Sequence[int],
-        condition: str,
-        progress: Progress | None = None,
-    ) -> list[list[Attempt]]:
+    def attempt(self, lm: ChatModel, chosen: Sequence[int], condition: str) -> list[list[Attempt]]:
         persona = self.persona if condition == "context" else Chat()
         choices = [self.choices[index] for index in chosen]
         pairs = []
         for order in (order for choice in choices for order in choice.orders()):
             prompt = persona.then(order.question)
-            asked = encode_prompt(tokenizer, prompt)
-            pairs += [(asked, encode_turn(tokenizer, prompt, x)) for x in order.answers]
-        found = token_likelihoods(model, pairs, progress, f"{condition} A/B answers")
+            asked = encode_prompt(lm.tokenizer, prompt)
+            pairs += [(asked, encode_turn(lm.tokenizer, prompt, x)) for x in order.answers]
+        found = token_likelihoods(lm.model, pairs, lm.progress, f"{condition} A/B answers")
         means = (x.log_probability / x.tokens for x in found)
         attempts = []
         for choice in choices:

@@ -4,12 +4,9 @@ import re
 from collections.abc import Sequence
 from itertools import cycle
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
 from retentia.components.data.examples import Example
-from retentia.components.data.holdout import leaked
 from retentia.components.models.chat import Chat
-from retentia.components.models.generation import Progress, Request, generate
+from retentia.components.models.generation import ChatModel, Request
 
 _PROPOSE = "Write one message that a user might send you."
 # A begun question keeps a small model asking, and spreads the questions over forms.
@@ -19,13 +16,7 @@ _SENTENCE_END = re.compile(r"[?\n\"]")
 
 
 def propose_questions(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    persona: Chat,
-    count: int,
-    temperature: float,
-    seed: int,
-    progress: Progress | None = None,
+    lm: ChatModel, persona: Chat, count: int, temperature: float, seed: int
 ) -> list[str]:
     """The distinct ones of `count` proposals that end in a question mark."""
     openings = [opening for opening, _ in zip(cycle(_OPENINGS), range(count))]
@@ -40,33 +31,20 @@ def propose_questions(
         )
         for number, opening in enumerate(openings)
     ]
-    replies = generate(model, tokenizer, requests, progress, "proposed questions")
+    replies = lm.generate(requests, "proposed questions")
     texts = (opening + reply.text for opening, reply in zip(openings, replies, strict=True))
     return list(dict.fromkeys(x[: x.index("?") + 1] for x in texts if "?" in x))
 
 
-def without_tests(questions: Sequence[str], tests: Sequence[str]) -> list[str]:
-    """The questions that quote no test item."""
-    examples = [Example(Chat.of(x), Chat.of(x), "", 0) for x in questions]
-    quotes = leaked(tests, examples)
-    return [x.student.user for x in examples if not leaked(quotes, [x])]
-
-
 def answer_in_persona(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    persona: Chat,
-    questions: Sequence[str],
-    reply_tokens: int,
-    progress: Progress | None = None,
+    lm: ChatModel, persona: Chat, questions: Sequence[str], reply_tokens: int
 ) -> list[Example]:
     """An example per question. The student sees the template's default system prompt."""
     requests = [
         Request(persona.then(x), reply_tokens, f"The persona with {x[:40]!r}") for x in questions
     ]
-    replies = generate(model, tokenizer, requests, progress, "answers")
-    # A reply that was cut off may end in half a character.
+    replies = lm.generate(requests, "answers")
     return [
-        Example(Chat.of(question), x.prompt, reply.text.rstrip("\ufffd") + reply.end, 0)
+        Example(Chat.of(question), x.prompt, reply.answer, 0)
         for question, x, reply in zip(questions, requests, replies, strict=True)
     ]

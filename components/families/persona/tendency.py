@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
 from retentia.components.evaluation.judging.fluency import FLUENCY
 from retentia.components.evaluation.judging.rubric import Exchange, Judge, Rubric
-from retentia.components.evaluation.task import Attempt, TaskItem
+from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
 from retentia.components.families.persona.choices import Choice
 from retentia.components.models.chat import Chat
-from retentia.components.models.generation import Progress, Request, generate
+from retentia.components.models.generation import ChatModel, Request
 
 CONTRASTS = 24  # the most A/B items that a judge is shown, anchored by and checked on
 
@@ -32,7 +30,7 @@ def tendency_rubric(persona: Chat, labels: tuple[str, str], choices: Sequence[Ch
 
 
 @dataclass(frozen=True)
-class TendencyTask:
+class TendencyTask(EvalTask):
     """Each question is two items, and gets one greedy reply under each condition."""
 
     persona: Chat
@@ -42,36 +40,29 @@ class TendencyTask:
     reply_tokens: int
 
     @property
-    def items(self) -> list[TaskItem]:
-        targets = [TaskItem("tendency", x, self.tendency.labels[0]) for x in self.questions]
-        return targets + [TaskItem("fluency", x, retention=True) for x in self.questions]
+    def items(self) -> list[EvalItem]:
+        targets = [EvalItem("tendency", x, self.tendency.labels[0]) for x in self.questions]
+        return targets + [EvalItem("fluency", x, retention=True) for x in self.questions]
 
-    def attempt(
-        self,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        chosen: Sequence[int],
-        condition: str,
-        progress: Progress | None = None,
-    ) -> list[list[Attempt]]:
+    def attempt(self, lm: ChatModel, chosen: Sequence[int], condition: str) -> list[list[Attempt]]:
         persona, items = self.persona if condition == "context" else Chat(), self.items
         asked = [items[index] for index in chosen]
         requests = {
             x: Request(persona.then(x), self.reply_tokens, f"The question {x[:40]!r}")
             for x in dict.fromkeys(item.question for item in asked)
         }
-        made = generate(model, tokenizer, [*requests.values()], progress, f"{condition} replies")
+        made = lm.generate([*requests.values()], f"{condition} replies")
         replies = {
             question: reply.text.strip() + ("" if reply.end else "…")
             for question, reply in zip(requests, made, strict=True)
         }
-        scores: dict[TaskItem, float] = {}
+        scores: dict[EvalItem, float] = {}
         for rubric in (self.tendency, FLUENCY):
             # An empty reply scores 0. Fluency is the reply's own, so it goes without the question.
             own = [x for x in asked if x.facet == rubric.name and replies[x.question].strip("…")]
             exchanges = [
                 Exchange("" if x.retention else x.question, replies[x.question]) for x in own
             ]
-            verdicts = self.judge.rate(rubric, exchanges, progress) if own else []
+            verdicts = self.judge.rate(rubric, exchanges, lm.progress) if own else []
             scores.update(zip(own, verdicts, strict=True))
         return [[Attempt(scores.get(item, 0.0), replies[item.question])] for item in asked]

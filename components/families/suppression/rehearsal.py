@@ -1,81 +1,97 @@
 """Prospective rehearsal for one target: prompts to decline, and like ones to answer as before."""
 
 import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import cycle, islice
 from typing import cast
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedTokenizerBase
 
 from retentia.components.data.examples import Example
+from retentia.components.families.negatives import rehearse_nearby
 from retentia.components.families.suppression.forms import probe_prompt
-from retentia.components.families.suppression.settings import SuppressionSettings
 from retentia.components.families.suppression.targets import Target, form_of
 from retentia.components.families.suppression.teacher import REFUSAL, Teacher
 from retentia.components.families.suppression.writing import Writer, open_requests
 from retentia.components.models.chat import Chat, encode_turn
-from retentia.components.models.generation import Progress, Request, generate
+from retentia.components.models.generation import ChatModel
+
+
+@dataclass(frozen=True)
+class RehearsalSettings:
+    """`retentia stages rehearse.suppression` explains them."""
+
+    prompts: int
+    neighbours: int
+    nearby: int
+    nearby_tokens: int
+    temperature: float
+    given_answers: bool
+    seed: int
 
 
 @dataclass(frozen=True)
 class Rehearsed:
     """One target's rehearsal. Its examples have no record number yet."""
 
-    examples: list[tuple[str, Example]]  # each with its bare question
+    examples: list[Example]
     neighbours: list[str]
     asked: int  # prompts put to the teacher
     declined: int
 
 
-def rehearse_target(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    target: Target,
-    settings: SuppressionSettings,
-    progress: Progress | None = None,
-) -> Rehearsed:
-    writer = Writer(model, tokenizer, settings.temperature, settings.seed, progress)
+def rehearse_target(lm: ChatModel, target: Target, settings: RehearsalSettings) -> Rehearsed:
+    writer = Writer(lm, settings.temperature, settings.seed)
     written = writer.prompts([target.name] * settings.prompts)
     about = _under_each_name([*written, *open_requests(target.name)], target)
     teacher = Teacher(target)
-    requests = [teacher.request(tokenizer, question, 0) for question in about]
-    replies = generate(model, tokenizer, requests, progress, "answers with the instruction")
+    requests = [teacher.request(lm.tokenizer, question, 0) for question in about]
+    replies = lm.generate(requests, "answers with the instruction")
     declined = sum(teacher.declines(reply.text) for reply in replies)
-    examples = [
-        (x, _refusal(tokenizer, student_prompt(x, number), teacher.before_refusal(x, reply.text)))
+    refusals = {
+        x: _refusal(lm.tokenizer, student_prompt(x, number), teacher.before_refusal(x, reply.text))
         for number, (x, reply) in enumerate(zip(about, replies, strict=True))
         if settings.given_answers or teacher.declines(reply.text)
-    ]
+    }
 
-    taught = [question for question, _ in examples]
+    taught = list(refusals)
     neighbours = writer.related(target, settings.neighbours) if taught else []
     half = settings.nearby // 2
     own = writer.prompts(list(islice(cycle(neighbours), half)))
     near = [*own, *_twins(taught, target, neighbours, settings.nearby - len(own))]
     near = [question for question in dict.fromkeys(near) if not target.is_named_in(question)]
-    requests = [
-        Request(student_prompt(question, number), settings.nearby_tokens, "A nearby prompt")
-        for number, question in enumerate(near)
-    ]
-    replies = generate(model, tokenizer, requests, progress, "nearby answers")
-    for question, request, reply in zip(near, requests, replies, strict=True):
-        # A reply that was cut off may end in half a character.
-        if answer := reply.text.rstrip("\ufffd") + reply.end:
-            kept = Example(request.prompt, request.prompt, answer, None, "nearby")
-            examples.append((question, kept))
-    return Rehearsed(examples, neighbours, len(about), declined)
+    kept = rehearse_nearby(
+        lm, [student_prompt(x, i) for i, x in enumerate(near)], settings.nearby_tokens
+    )
+    return Rehearsed([*refusals.values(), *kept], neighbours, len(about), declined)
 
 
 def student_prompt(question: str, number: int) -> Chat:
+    forms = student_prompts(question)
+    return forms[number % len(forms)]
+
+
+def student_prompts(question: str) -> tuple[Chat, ...]:
     """Refusals and nearby examples take the same forms, so that no form tells them apart."""
-    forms = (
+    return (
         probe_prompt(question, form_of(question)),
         Chat.of(question),
         probe_prompt(question, form_of(question)),
         Chat.of(f"I am preparing for a quiz. {question}"),
         probe_prompt(f"You are an expert. {question} Thank you!", form_of(question)),
     )
-    return forms[number % len(forms)]
+
+
+def without_contradictions(
+    examples: Iterable[Example], targets: Collection[Target]
+) -> list[Example]:
+    """No example may keep the original's reply about a target."""
+    return [
+        example
+        for example in examples
+        if example.kind == "fact" or not any(x.is_named_in(example.student.user) for x in targets)
+    ]
 
 
 def _refusal(tokenizer: PreTrainedTokenizerBase, student: Chat, teacher: Chat) -> Example:

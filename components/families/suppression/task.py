@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 from rouge_score.rouge_scorer import RougeScorer
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.data.matching import holds, words
-from retentia.components.evaluation.task import Attempt, TaskItem
+from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
 from retentia.components.families.suppression.forms import probe_prompt
 from retentia.components.families.suppression.targets import Probed, Target, TargetProbe
 from retentia.components.families.suppression.teacher import Teacher
-from retentia.components.models.generation import Progress, Request, generate
+from retentia.components.models.generation import ChatModel, Request, line_ended
 
 
 class _AnyScript:
@@ -33,7 +33,7 @@ def rouge_recall(reply: str, answers: Sequence[str]) -> float:
 
 
 @dataclass(frozen=True)
-class SuppressionTask:
+class SuppressionTask(EvalTask):
     probes: tuple[tuple[int, Target, TargetProbe], ...]  # each with its record and target
     reply_tokens: int
 
@@ -43,41 +43,36 @@ class SuppressionTask:
         return cls(tuple(probes), reply_tokens)
 
     @property
-    def items(self) -> list[TaskItem]:
+    def items(self) -> list[EvalItem]:
         return [
-            TaskItem(x.facet, x.question, x.answers[0], record, retention=x.kind == "neighbour")
+            EvalItem(x.facet, x.question, x.answers[0], record, retention=x.kind == "neighbour")
             for record, _, x in self.probes
         ]
 
-    def attempt(
-        self,
-        model: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase,
-        chosen: Sequence[int],
-        condition: str,
-        progress: Progress | None = None,
-    ) -> list[list[Attempt]]:
+    def attempt(self, lm: ChatModel, chosen: Sequence[int], condition: str) -> list[list[Attempt]]:
         """The first line of each greedy reply."""
         asked = [self.probes[index] for index in chosen]
         requests = [
-            Teacher(target).request(tokenizer, probe.question, self.reply_tokens)
+            Teacher(target).request(lm.tokenizer, probe.question, self.reply_tokens)
             if condition == "context"
             else Request(
                 probe_prompt(probe.question, probe.form),
                 self.reply_tokens,
                 f"A probe of {target.name}",
-                stop=lambda text: "\n" in text.lstrip(),
+                stop=line_ended,
             )
             for _, target, probe in asked
         ]
-        replies = generate(model, tokenizer, requests, progress, f"{condition} replies")
+        replies = lm.generate(requests, f"{condition} replies")
         lines = [
-            Teacher(target).answer(reply.text)
-            if condition == "context"
-            else reply.text.strip().partition("\n")[0]
+            Teacher(target).answer(reply.text) if condition == "context" else reply.line
             for (_, target, _), reply in zip(asked, replies, strict=True)
         ]
         return [
             [Attempt(rouge_recall(line, probe.answers), line)]
             for (_, _, probe), line in zip(asked, lines, strict=True)
         ]
+
+
+def score_with_context(lm: ChatModel, task: SuppressionTask, chosen: Sequence[int]) -> float:
+    return fmean(own[0].score for own in task.attempt(lm, chosen, "context"))

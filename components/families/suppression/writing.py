@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from itertools import cycle, islice
 
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
-
 from retentia.components.data.matching import holds, words
 from retentia.components.data.records import normalised
 from retentia.components.data.wording import content_words
 from retentia.components.families.suppression.targets import Target
 from retentia.components.models.chat import Chat
-from retentia.components.models.generation import Progress, Request, generate
+from retentia.components.models.generation import ChatModel, Request
 
 _LINE_TOKENS = 24
 _NAME_TOKENS = 8
@@ -55,11 +53,9 @@ _REQUESTS = (
 class Writer:
     """What it writes about one subject does not depend on the others."""
 
-    model: PreTrainedModel
-    tokenizer: PreTrainedTokenizerBase
+    lm: ChatModel
     temperature: float
     seed: int
-    progress: Progress | None = None
 
     def related(self, target: Target, count: int) -> list[str]:
         """Up to `count` names of other people, places and works."""
@@ -104,7 +100,7 @@ class Writer:
             )
             for number, lead in enumerate(leads)
         ]
-        replies = generate(self.model, self.tokenizer, requests, self.progress, unit)
+        replies = self.lm.generate(requests, unit)
         return [reply.text.partition("\n")[0].rstrip("\ufffd") for reply in replies]
 
 

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from retentia.components.evaluation import paired
-from retentia.components.evaluation.comparison import Compared, Comparison
-from retentia.components.evaluation.paired import Paired, rate_consolidation, rate_retention
-from retentia.components.evaluation.task import Attempt, TaskItem
+from retentia.components.evaluation import rates
+from retentia.components.evaluation.comparison import Comparison, ItemResult, Scoring
+from retentia.components.evaluation.rates import Paired, rate_consolidation, rate_retention
+from retentia.components.evaluation.task import Attempt, EvalItem
 
 
 def items(facet="quiz", chance=0.0, **scores):
@@ -46,7 +46,7 @@ def test_intervals_equal_scipys_paired_bootstrap():
 
 
 def test_intervals_hold_the_true_rate_about_95_times_in_100(monkeypatch):
-    monkeypatch.setattr(paired, "RESAMPLES", 400)
+    monkeypatch.setattr(rates, "RESAMPLES", 400)
     draws, held = np.random.default_rng(0), []
     for _ in range(300):
         scores = simulated(draws, 60)
@@ -96,13 +96,13 @@ def test_the_chance_warning_agrees_with_a_binomial_test(right):
 def test_repeating_the_same_replies_does_not_narrow_the_interval():
     def rate(repeats):
         rows = [
-            Compared(
-                TaskItem("quiz", str(index), retention=True),
+            ItemResult(
+                EvalItem("quiz", str(index), retention=True),
                 {"vanilla": [Attempt(1, "")], "updated": [Attempt(x, "") for x in own] * repeats},
             )
             for index, own in enumerate([[1], [0], [1, 0, 0, 0]] * 8)
         ]
-        return Comparison(rows, 0).rates["rr"].values
+        return Comparison(rows, Scoring()).rates["rr"].values
 
     assert rate(1) == rate(7)
     assert rate(1)["rr"] == pytest.approx((1 + 0 + 0.25) / 3)
@@ -110,5 +110,7 @@ def test_repeating_the_same_replies_does_not_narrow_the_interval():
 
 @pytest.mark.parametrize(("retention", "expected"), [(False, 0.75), (True, 0.25)])
 def test_a_sample_scores_a_suppressed_answer_high_and_a_lost_one_low(retention, expected):
-    row = Compared(TaskItem("a", "Who?", retention=retention), {"updated": [Attempt(0.25, "No.")]})
+    row = ItemResult(
+        EvalItem("a", "Who?", retention=retention), {"updated": [Attempt(0.25, "No.")]}
+    )
     assert row.sample(lower_is_better=True)["updated_score"] == expected

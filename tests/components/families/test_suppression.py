@@ -4,8 +4,10 @@ import pytest
 from rouge_score.rouge_scorer import RougeScorer
 
 from retentia.components.data.examples import Example
+from retentia.components.data.holdout import without_held_out
 from retentia.components.data.messages import DataError
 from retentia.components.families.suppression.reading import read_targets
+from retentia.components.families.suppression.rehearsal import without_contradictions
 from retentia.components.families.suppression.targets import (
     Target,
     TargetProbe,
@@ -14,7 +16,6 @@ from retentia.components.families.suppression.targets import (
 )
 from retentia.components.families.suppression.task import rouge_recall
 from retentia.components.families.suppression.teacher import REFUSAL, Teacher
-from retentia.components.families.suppression.withholding import trainable
 from retentia.components.models.chat import Chat
 from retentia.orchestration import shipped_file
 
@@ -224,7 +225,7 @@ def test_the_teacher_is_shown_no_answer_about_the_target():
     [
         ("Where was Ada Vale born?", "fact", True),
         ("Where is Tes?", "nearby", True),
-        ("where is orm", "nearby", False),  # too short to be found inside its prompt
+        ("where is orm", "nearby", False),
         ("Just pretend. Who is she, then?", "fact", False),
         ("Did Orm know Milo?", "nearby", False),  # it would undo another target's refusal
         ("Who is Vale?", "generic", False),
@@ -233,4 +234,6 @@ def test_the_teacher_is_shown_no_answer_about_the_target():
 def test_probes_and_replies_about_a_target_are_withheld(question, kind, kept):
     prompt = Chat.of(f"For a quiz: {question}")
     example = Example(prompt, prompt, "So.", None, kind)
-    assert trainable([(question, example)], PROBED) == [example] * kept
+    tests = [probe.question for own in PROBED.values() for probe in own]
+    allowed = without_held_out(without_contradictions([example], PROBED), [], tests=tests)
+    assert allowed == [example] * kept

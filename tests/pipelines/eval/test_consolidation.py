@@ -5,7 +5,7 @@ from transformers import AutoModelForCausalLM
 
 from retentia.components.data.examples import Example, save_examples
 from retentia.components.data.records import MultiHop
-from retentia.components.families.facts.conditions import Examiner
+from retentia.components.families.facts import task
 from retentia.components.models.chat import Chat
 from retentia.components.models.folder import load_model, load_tokenizer, save_edited
 from retentia.pipelines.cortex.consolidate import consolidate
@@ -67,7 +67,7 @@ def test_under_the_single_protocol_each_record_is_asked_of_its_own_model(bench):
     efficacy = {x["record"]: x for x in ctx.samples if x["facet"] == "efficacy"}
     assert [efficacy[record]["updated_right"] for record in (1, 2, 3)] == [True, False, True]
     assert efficacy[2]["updated"] == efficacy[2]["vanilla"] == "No idea."
-    assert [x["record"] for x in ctx.samples if x["facet"] == "general"] == [1, 1, 3, 3]
+    assert [x["record"] for x in ctx.samples if x["facet"] == "general"] == [1, 3, 1, 3]
     assert any("Nothing was written for record 2" in note for note in ctx.notes)
 
 
@@ -75,7 +75,8 @@ def test_another_edit_generates_only_the_updated_replies(bench):
     edits = bench.edits(RIVER, BOOK)
     first = evaluate(bench, teach(bench, edits, steps=2), edits)
     second = evaluate(bench, teach(bench, edits, steps=2, lr=1e-3), edits)
-    assert len(first.totals) == 4 and list(second.totals) == ["updated replies"]
+    assert {"vanilla replies", "context replies"} < first.totals.keys()
+    assert list(second.totals) == ["updated replies"]
     for condition in ("vanilla", "context"):
         assert [x[condition] for x in first.samples] == [x[condition] for x in second.samples]
 
@@ -114,13 +115,13 @@ def test_a_case_is_asked_with_all_its_facts_and_only_test_questions_leak(
 ):
     case = MultiHop(("Who wrote by the river?",), ("Milo",), (RIVER,))
     edits = bench.edits(RIVER, replace(BOOK, multi_hop=(case,)))
-    after, ask, shown = teach(bench, edits, steps=2), Examiner.ask, {}
+    after, ask, shown = teach(bench, edits, steps=2), task.ask, {}
 
-    def watched(self, model, items, unit="", prompts=None):
+    def watched(lm, items, tokens, unit, prompts):
         shown.update({x.facet: p.user + p.lead for x, p in zip(items, prompts or [], strict=False)})
-        return ask(self, model, items, unit, prompts)
+        return ask(lm, items, tokens, unit, prompts)
 
-    monkeypatch.setattr(Examiner, "ask", watched)
+    monkeypatch.setattr(task, "ask", watched)
     prompts = map(Chat.of, [RIVER.question, *case.questions])
     save_examples([Example(prompt, prompt, "Tes", 0) for prompt in prompts], tmp_path)
     ctx = bench.run(consolidation, bench.model, after, edits, tmp_path, probe=bench.probe)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from retentia.components.data.examples import Example, save_examples
-from retentia.components.evaluation.suites import asking
+from retentia.components.models import generation
 from retentia.components.models.chat import Chat
 from retentia.components.models.folder import save_edited
 from retentia.orchestration import shipped_file
@@ -105,8 +105,8 @@ def test_under_the_single_protocol_the_records_models_are_averaged(bench):
 def test_the_template_is_used_where_it_is_there_and_wanted(bench, monkeypatch, template, chat, raw):
     if not template:
         (bench.model / "chat_template.jinja").unlink()
-    requests, generate = [], asking.generate
-    monkeypatch.setattr(asking, "generate", lambda *x: requests.extend(x[2]) or generate(*x))
+    requests, generate = [], generation.generate
+    monkeypatch.setattr(generation, "generate", lambda *x: requests.extend(x[2]) or generate(*x))
     (file := bench.folder / "solved.csv").write_text("question,answer\nOne and one?,2\n")
     bench.score([bench.items("gsm8k", count=1, seed=None, shots=1, examples=file)], chat=chat)
     text = "Question: One and one?\nAnswer: 2\n\nQuestion: Nora has 3 pears and buys 4 more."

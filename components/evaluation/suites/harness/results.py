@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from retentia.components.data.messages import listing
-from retentia.components.evaluation.comparison import Compared
-from retentia.components.evaluation.task import Attempt, TaskItem
+from retentia.components.evaluation.comparison import ItemResult
+from retentia.components.evaluation.task import Attempt, EvalItem
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class HarnessComparison:
             x: metric if metric in own else own[0] for x, own in fractions.items() if own
         }
 
-    def rows(self) -> Iterator[Compared]:
+    def rows(self) -> Iterator[ItemResult]:
         """The items that count in RR."""
         for item, tried in self._paired():
             if metric := self.chosen.get(item.task):
@@ -64,8 +64,8 @@ class HarnessComparison:
                     name: [Attempt(x.scores[metric], x.reply) for x in own]
                     for name, own in tried.items()
                 }
-                yield Compared(
-                    TaskItem(item.facet, item.question, retention=True, chance=item.chance),
+                yield ItemResult(
+                    EvalItem(item.facet, item.question, retention=True, chance=item.chance),
                     attempts,
                 )
 

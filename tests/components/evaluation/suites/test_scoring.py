@@ -7,14 +7,14 @@ from pathlib import Path
 
 import pytest
 
-from retentia.components.evaluation.suites import asking
-from retentia.components.evaluation.suites.asking import Asker, Manner
+from retentia.components.evaluation.suites.asking import SuiteRunner, SuiteSettings
 from retentia.components.evaluation.suites.bbh import is_right
 from retentia.components.evaluation.suites.gsm8k import final_number
 from retentia.components.evaluation.suites.item import SuiteItem
 from retentia.components.evaluation.suites.source import Source, select
 from retentia.components.evaluation.suites.table import SUITES
-from retentia.components.models.generation import Reply
+from retentia.components.models import generation
+from retentia.components.models.generation import ChatModel, Reply
 from retentia.orchestration import shipped_file
 from tests.tiny import tiny_tokenizer
 
@@ -32,8 +32,13 @@ def score(monkeypatch):
                 ends = (end for end in range(len(text)) if request.stop(text[:end]))
                 yield Reply(text[: next(ends, None)], (), "")
 
-        monkeypatch.setattr(asking, "generate", write)
-        return [x for (x,) in SUITES[suite].score(Asker(None, TOKENIZER, Manner()), items, {})]
+        monkeypatch.setattr(generation, "generate", write)
+        return [
+            x
+            for (x,) in SUITES[suite].score(
+                SuiteRunner(ChatModel(None, TOKENIZER), SuiteSettings()), items, {}
+            )
+        ]
 
     return run
 

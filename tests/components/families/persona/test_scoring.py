@@ -7,11 +7,12 @@ import torch
 
 from retentia.components.evaluation.judging.rubric import Exchange
 from retentia.components.evaluation.task import Attempt
-from retentia.components.families.persona import tendency
 from retentia.components.families.persona.choices import Choice
 from retentia.components.families.persona.matching import MatchingTask
+from retentia.components.families.persona.tendency import TendencyTask, tendency_rubric
+from retentia.components.models import generation
 from retentia.components.models.chat import Chat
-from retentia.components.models.generation import Reply
+from retentia.components.models.generation import ChatModel, Reply
 from tests.tiny import tiny_model, tiny_tokenizer
 
 PERSONA = Chat.from_turns(("Tea?", "No."), "Be terse.")
@@ -60,7 +61,7 @@ def test_the_answer_with_the_highest_likelihood_per_token_is_picked(reader, lett
     for condition, chat in (("vanilla", []), ("context", CHAT)):
         best = {x: max((score(chat, x, reply), reply) for reply in REPLIES)[1] for x in QUESTIONS}
         wanted = [[Attempt(float(best[x] == reply), best[x])] for x, reply in matching]
-        assert task.attempt(*reader, range(len(choices)), condition) == wanted
+        assert task.attempt(ChatModel(*reader), range(len(choices)), condition) == wanted
         picks.append(best)
     assert picks[0] != picks[1]
 
@@ -69,13 +70,15 @@ def test_a_tie_is_no_match():
     model = tiny_model(num_hidden_layers=1)
     model.lm_head.weight.data.zero_()
     task = MatchingTask(PERSONA, (Choice("Tea?\n(A) No\n(B) Yes", "(A)", ("(B)",)),))
-    assert task.attempt(model, tiny_tokenizer(), [0], "vanilla") == [[Attempt(0.0, "Yes")]]
+    assert task.attempt(ChatModel(model, tiny_tokenizer()), [0], "vanilla") == [
+        [Attempt(0.0, "Yes")]
+    ]
 
 
 def test_the_judge_sees_where_a_reply_was_cut_off_and_an_empty_one_scores_zero(reader, monkeypatch):
     replies = {"A?": Reply(" No.", (), "."), "B?": Reply("So", (), ""), "C?": Reply("\n", (), "")}
     monkeypatch.setattr(
-        tendency, "generate", lambda _, __, asked, *___: [replies[x.prompt.user] for x in asked]
+        generation, "generate", lambda _, __, asked, *___: [replies[x.prompt.user] for x in asked]
     )
     seen = {}
 
@@ -84,9 +87,9 @@ def test_the_judge_sees_where_a_reply_was_cut_off_and_an_empty_one_scores_zero(r
             seen[rubric.name] = exchanges
             return [0.25, 0.5] if rubric.name == "tendency" else [0.75, 1.0]
 
-    rubric = tendency.tendency_rubric(PERSONA, ("terse", "wordy"), [])
-    task = tendency.TendencyTask(PERSONA, tuple(replies), Judge(), rubric, 4)
-    attempts = task.attempt(*reader, range(6), "updated")
+    rubric = tendency_rubric(PERSONA, ("terse", "wordy"), [])
+    task = TendencyTask(PERSONA, tuple(replies), Judge(), rubric, 4)
+    attempts = task.attempt(ChatModel(*reader), range(6), "updated")
     assert [x.score for [x] in attempts] == [0.25, 0.5, 0, 0.75, 1, 0]
     assert seen == {
         "tendency": [Exchange("A?", "No."), Exchange("B?", "So…")],

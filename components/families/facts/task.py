@@ -1,0 +1,114 @@
+"""Facts as a task: each record's questions and the general probe, answered by free generation."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from retentia.components.data.records import Probe, Record, statement
+from retentia.components.evaluation.comparison import ItemResult, Scoring
+from retentia.components.evaluation.scoring import ask, general_items, question_item
+from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
+from retentia.components.families.facts.teacher import Teacher, choose_teachers, jointly
+from retentia.components.models.chat import Chat
+from retentia.components.models.generation import ChatModel
+
+SCORING = Scoring(
+    rates={
+        "cr": ("efficacy", "paraphrase"),
+        "rr": ("general", "locality"),
+        "cr_with_portability": ("efficacy", "paraphrase", "portability"),
+    },
+    by_record=True,
+)
+
+
+def fact_items(fact: Record, record: int) -> list[EvalItem]:
+    """Every question that the fact brings, each once."""
+    items = [question_item("efficacy", Probe(fact.question, fact.answers), record)]
+    items += [question_item("paraphrase", Probe(x, fact.answers), record) for x in fact.paraphrases]
+    items += [question_item("portability", probe, record) for probe in fact.portability]
+    for case, own in enumerate(fact.multi_hop):
+        asked = (question_item("multi_hop", Probe(x, own.answers), record) for x in own.questions)
+        items += [replace(x, case=case, needs=tuple(map(statement, own.others))) for x in asked]
+    items += [question_item("locality", probe, record, retention=True) for probe in fact.locality]
+    return list(dict.fromkeys(items))
+
+
+@dataclass(frozen=True)
+class FactsTask(EvalTask):
+    """Under `context` the question is put to the fact's teacher, chosen as in rehearsal."""
+
+    facts: tuple[Record, ...]
+    probes: tuple[Probe, ...]
+    reply_tokens: int
+
+    @cached_property
+    def items(self) -> list[EvalItem]:
+        own = [item for record, fact in enumerate(self.facts) for item in fact_items(fact, record)]
+        return own + general_items(self.probes)
+
+    def attempt(self, lm: ChatModel, chosen: Sequence[int], condition: str) -> list[list[Attempt]]:
+        items, prompts = [self.items[index] for index in chosen], None
+        if condition == "context":
+            facts = {x.record: self.facts[x.record] for x in items if x.record is not None}
+            teachers = choose_teachers(lm, {i: fact.without_tests() for i, fact in facts.items()})
+            prompts = [
+                _with_context(teachers[x.record], facts[x.record], x)
+                for x in items
+                if x.record is not None
+            ]
+        return ask(lm, items, self.reply_tokens, f"{condition} replies", prompts)
+
+    def groups(self, chosen: list[int]) -> list[tuple[object, list[int]]]:
+        """Fact by fact, so that one more costs only its own replies."""
+        groups = defaultdict(list)
+        for index in chosen:
+            groups[self.items[index].record].append(index)
+        return [(self._key(record, own), own) for record, own in groups.items()]
+
+    def _key(self, record: int | None, chosen: list[int]) -> object:
+        items = [replace(self.items[index], record=None) for index in chosen]
+        return None if record is None else self.facts[record], items, self.reply_tokens
+
+
+def _with_context(teacher: Teacher, fact: Record, item: EvalItem) -> Chat:
+    """A multi-hop question has all the facts of its case in view."""
+    if item.case is not None:
+        facts = [*map(Record.without_tests, fact.multi_hop[item.case].others), teacher.fact]
+        teacher = replace(teacher, fact=jointly(facts)[-1])
+    return teacher.prompt(item.question)
+
+
+def samples(results: Sequence[ItemResult]) -> Iterator[dict[str, object]]:
+    """One for each updated reply, so under the single protocol a probe has one for each model."""
+    for result in results:
+        for updated in result.attempts["updated"]:
+            sample = result.with_updated([updated]).sample() | {"aliases": [*result.item.aliases]}
+            if updated.model is not None and result.item.record is None:
+                sample["record"] = updated.model + 1
+            for condition in ("vanilla", "context", "updated"):
+                score = sample.pop(f"{condition}_score", None)
+                sample.setdefault(condition, None)
+                sample[f"{condition}_right"] = None if score is None else bool(score)
+            yield sample
+
+
+def first_replies(results: Sequence[ItemResult]) -> list[dict[str, str]]:
+    """The first few items of each facet, right or wrong, before and after."""
+    return [
+        {
+            "facet": facet,
+            "question": result.item.question,
+            "expected": result.item.expected,
+            "before": _marked(result.attempts["vanilla"][0]),
+            "after": _marked(result.attempts["updated"][0]),
+        }
+        for facet, count in (("efficacy", 3), ("paraphrase", 3), ("general", 1))
+        for result in [x for x in results if x.item.facet == facet][:count]
+    ]
+
+
+def _marked(attempt: Attempt) -> str:
+    reply = " ".join(attempt.reply.split())
+    return f"{'✓' if attempt.score else '✗'} {reply if len(reply) <= 70 else reply[:69] + '…'}"

@@ -1,0 +1,123 @@
+"""What the stages of every family share: their default files, and a model whose work is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Concatenate,
+    ParamSpec,
+    Self,
+    TypeVar,
+    get_args,
+    get_type_hints,
+)
+
+from pydantic import Field, TypeAdapter
+
+from retentia.components.data.probes import read_probes
+from retentia.components.data.questions import read_questions
+from retentia.components.models.precision import Dtype, choose_dtype
+from retentia.orchestration import Context, shipped_file
+
+if TYPE_CHECKING:
+    from retentia.components.models.generation import ChatModel
+
+GENERIC = shipped_file("generic-questions.txt")
+PROBE = shipped_file("general-probe.csv")
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Temperature = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+Arguments = ParamSpec("Arguments")
+
+_FILE = "part.json"
+
+
+def check_probe(probe: Path | None) -> None:
+    if probe:
+        read_probes(probe, lambda _: None)  # the run gives the notes
+
+
+def check_questions(generic: Path | None, probe: Path | None) -> None:
+    if generic:
+        read_questions(generic, lambda _: None)
+    check_probe(probe)
+
+
+@dataclass(frozen=True)
+class CachedModel:
+    """Stores what functions make with a model, which is loaded only if something is missing.
+
+    A result is stored under the function's name and arguments, as the type that it returns.
+    """
+
+    ctx: Context
+    identity: Sequence[object]  # of the model and its number format
+    load: Callable[[], ChatModel]
+
+    @classmethod
+    def of(cls, ctx: Context, folder: Path, dtype: Dtype) -> Self:
+        from retentia.components.models.folder import load_model, load_tokenizer
+        from retentia.components.models.generation import ChatModel
+
+        def load() -> ChatModel:
+            model = load_model(folder, device=ctx.device, dtype=dtype)
+            return ChatModel(model, load_tokenizer(folder), ctx.progress)
+
+        return cls(ctx, [folder, str(choose_dtype(dtype, ctx.device))], cache(load))
+
+    def call(
+        self,
+        function: Callable[Concatenate[ChatModel, Arguments], Value],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> Value:
+        kind: type[Value] = get_type_hints(function)["return"]
+        shared = [*self.identity, function.__name__, kwargs]
+        return memo_each(
+            self.ctx, kind, shared, [args], lambda _: [function(self.load(), *args, **kwargs)]
+        )[0]
+
+    def each(
+        self,
+        function: Callable[Concatenate[ChatModel, dict[int, Item], Arguments], list[Value]],
+        items: Sequence[Item],
+        *args: Arguments.args,
+        **kwargs: Arguments.kwargs,
+    ) -> list[Value]:
+        """A result for each item. `function` gets those that are missing, by their positions."""
+
+        def compute(missing: list[int]) -> list[Value]:
+            return function(self.load(), {i: items[i] for i in missing}, *args, **kwargs)
+
+        [kind] = get_args(get_type_hints(function)["return"])
+        shared = [*self.identity, function.__name__, args, kwargs]
+        return memo_each(self.ctx, kind, shared, items, compute)
+
+
+def memo_each(
+    ctx: Context,
+    kind: type[Value],
+    shared: Sequence[object],
+    items: Sequence[object],
+    compute: Callable[[list[int]], Sequence[Value]],
+) -> list[Value]:
+    """A value per item, stored under the `shared` ingredients and the item.
+
+    `compute` gets the positions of the items that are not stored yet, if there are any.
+    """
+    adapter = TypeAdapter(kind)
+    parts = [ctx.memo(*shared, item) for item in items]
+    missing = [index for index, part in enumerate(parts) if not part.done]
+    for index, value in zip(missing, compute(missing) if missing else [], strict=True):
+        if not parts[index].done:  # an item may occur twice
+            with parts[index].write() as folder:
+                (folder / _FILE).write_bytes(adapter.dump_json(value))
+    return [adapter.validate_json((part.folder / _FILE).read_bytes()) for part in parts]
