@@ -76,20 +76,6 @@ class Table:
         return kind(*arguments, settings)
 
 
-def check_positive(settings: object, *names: str) -> None:
-    """Raise ValueError for the first of these attributes that is neither None nor above 0."""
-    for name in names:
-        if (value := getattr(settings, name)) is not None and not value > 0:
-            raise ValueError(f"`{name}` must be above 0, not {value}.")
-
-
-def check_share(settings: object, *names: str) -> None:
-    """Raise ValueError for the first of these attributes that is not from 0 to 1."""
-    for name in names:
-        if not 0 <= (value := getattr(settings, name)) <= 1:
-            raise ValueError(f"`{name}` must be from 0 to 1, not {value}.")
-
-
 def option_names(kind: Any) -> list[str]:
     """The fields of a settings class that users set."""
     return [each.name for each in fields(kind) if each.name not in getattr(kind, "fixed", ())]

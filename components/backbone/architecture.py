@@ -6,7 +6,7 @@ Only the selected parts' code enters a stage's key.
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from retentia.components.naming import Chosen, Entry, Table, check_positive, entry
+from retentia.components.naming import Chosen, Count, Entry, Settings, Table, entry
 
 _PACKAGE = "retentia.components.backbone"
 _ONLY_HEADS = f"{_PACKAGE}.mixers.head_settings:HeadSettings"
@@ -54,23 +54,23 @@ class NoSettings:
 
 
 @dataclass(frozen=True)
-class Architecture:
+class Architecture(Settings):
     """A part's settings may have `describe(width, layers)`.
 
     That raises ValueError for sizes that do not fit, and returns what to add to the config.
     """
 
-    width: int = 128  # C
-    layers: int = 4  # each is a sequence mixer and then a channel mixer
-    ffn_width: int | None = None  # by default 8/3 of the width, rounded up to a multiple of 16
+    width: Count = 128  # C
+    layers: Count = 4  # each is a sequence mixer and then a channel mixer
+    ffn_width: Count | None = None  # by default 8/3 of the width, rounded up to a multiple of 16
     mixer: Chosen = field(default_factory=lambda: Chosen("attention"))
     channel: Chosen = field(default_factory=lambda: Chosen("swiglu"))
     residual: Chosen = field(default_factory=lambda: Chosen("vanilla"))
     tie_embeddings: bool = False
-    parameters: int | None = None  # in place of `ffn_width`, which is then chosen to give so many
+    parameters: Count | None = None  # in place of `ffn_width`, which is then chosen to give so many
 
     def __post_init__(self) -> None:
-        check_positive(self, "width", "layers", "ffn_width", "parameters")
+        super().__post_init__()
         if self.parameters and self.ffn_width:
             raise ValueError("Give `ffn_width` or `parameters`, since each decides the other.")
         if (

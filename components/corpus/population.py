@@ -9,12 +9,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from random import Random
 
-from retentia.components.corpus.biographies import (
-    Person,
-    ask,
-    draw_person,
-    write_biography,
-)
+from retentia.components.corpus.biographies import Person, ask, draw_person, write_biography
 from retentia.components.versioned import read_versioned, write_versioned
 
 FORMAT = 1

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count
 from retentia.components.streaming.level_settings import ConversionSettings
 
 
@@ -24,10 +24,6 @@ class ContinuumEditorSettings(ConversionSettings):
     periods: tuple[int, ...] = (16, 32, 64)
     rate: float = 1.6
     layers: str = "60%:85%"
-    readings: int = 2
+    readings: Count = 2
     targets: Literal["context", "answer"] = "context"
-    rank: int | None = 32
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive(self, "readings", "rank")
+    rank: Count | None = 32

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 
 from retentia.components.models.layer_ranges import check_layers
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count, Positive, Settings, Weight
 
 
 @dataclass(frozen=True)
-class EWCSettings:
+class EWCSettings(Settings):
     """Elastic weight consolidation.
 
     Args:
@@ -18,14 +18,12 @@ class EWCSettings:
         layers: The layers whose FFNs are trained.
     """
 
-    strength: float = 1e4
-    lr: float = 3e-4
-    epochs: int = 1
-    batch: int = 4
+    strength: Weight = 1e4
+    lr: Positive = 3e-4
+    epochs: Count = 1
+    batch: Count = 4
     layers: str = "60%:90%"
 
     def __post_init__(self) -> None:
-        check_positive(self, "lr", "epochs", "batch")
+        super().__post_init__()
         check_layers(self.layers)
-        if self.strength < 0:
-            raise ValueError(f"`strength` must be 0 or more, not {self.strength}.")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count
 from retentia.components.streaming.level_settings import ConversionSettings
 
 
@@ -19,8 +19,4 @@ class HopeSettings(ConversionSettings):
     rate: float = 0.3
     layers: str = "60%:90%"
     targets: Literal["label", "example"] = "label"
-    prompt_tokens: int | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive(self, "prompt_tokens")
+    prompt_tokens: Count | None = None

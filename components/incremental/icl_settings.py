@@ -2,18 +2,15 @@
 
 from dataclasses import dataclass
 
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count, Settings
 
 
 @dataclass(frozen=True)
-class InContextSettings:
+class InContextSettings(Settings):
     """In-context learning: the examples go into the prompt.
 
     Args:
         prompt_tokens: The tokens for examples. Fewer are used where the model's window holds less.
     """
 
-    prompt_tokens: int = 4096
-
-    def __post_init__(self) -> None:
-        check_positive(self, "prompt_tokens")
+    prompt_tokens: Count = 4096

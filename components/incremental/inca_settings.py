@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from retentia.components.naming import check_positive, check_share
+from retentia.components.naming import Count, PositiveShare, Settings
 
 
 @dataclass(frozen=True)
-class InCASettings:
+class InCASettings(Settings):
     """InCA: the model picks a class from the summaries of a shortlist.
 
     Args:
@@ -17,12 +17,8 @@ class InCASettings:
         summary_examples: The examples that a summary is written from.
     """
 
-    shortlist: int = 3
-    shrinkage: float = 0.9
-    tag_tokens: int = 12
-    summary_tokens: int = 16
-    summary_examples: int = 8
-
-    def __post_init__(self) -> None:
-        check_share(self, "shrinkage")
-        check_positive(self, *vars(self))
+    shortlist: Count = 3
+    shrinkage: PositiveShare = 0.9
+    tag_tokens: Count = 12
+    summary_tokens: Count = 16
+    summary_examples: Count = 8

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from retentia.components.naming import check_positive, check_share
+from retentia.components.naming import CountOrZero, Positive, Settings, Share
 
 
 @dataclass(frozen=True)
-class DeepMomentumSettings:
+class DeepMomentumSettings(Settings):
     """Momentum plus a two-layer network on the gradient's rows.
 
     Args:
@@ -17,14 +17,8 @@ class DeepMomentumSettings:
         seed: Decides the network's first layer.
     """
 
-    lr: float | None = 0.03
-    momentum: float = 0.9
-    hidden: int = 16
+    lr: Positive | None = 0.03
+    momentum: Share = 0.9
+    hidden: CountOrZero = 16
     orthogonalise: bool = False
-    seed: int = 0
-
-    def __post_init__(self) -> None:
-        check_positive(self, "lr")
-        check_share(self, "momentum")
-        if self.hidden < 0 or self.seed < 0:
-            raise ValueError("`hidden` and `seed` must be 0 or more.")
+    seed: CountOrZero = 0

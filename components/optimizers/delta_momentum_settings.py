@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from retentia.components.naming import check_positive, check_share
+from retentia.components.naming import Positive, Settings, Share
 
 
 @dataclass(frozen=True)
-class DeltaMomentumSettings:
+class DeltaMomentumSettings(Settings):
     """Momentum that forgets along the new gradient.
 
     Args:
@@ -15,13 +15,12 @@ class DeltaMomentumSettings:
         erase: c, how much is forgotten. At 0 this is heavy-ball momentum.
     """
 
-    lr: float | None = 0.1
-    momentum: float = 0.9
-    erase: float = 0.5
+    lr: Positive | None = 0.1
+    momentum: Share = 0.9
+    erase: Share = 0.5
 
     def __post_init__(self) -> None:
-        check_positive(self, "lr")
-        check_share(self, "momentum", "erase")
+        super().__post_init__()
         if self.erase > self.momentum:
             raise ValueError(
                 f"An `erase` of {self.erase} could reverse the momentum. "

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from retentia.components.naming import check_positive, check_share
+from retentia.components.naming import Positive, Settings, Share
 
 
 @dataclass(frozen=True)
-class DGDSettings:
+class DGDSettings(Settings):
     """Delta gradient descent, which also shrinks a matrix along each input.
 
     Args:
@@ -14,9 +14,5 @@ class DGDSettings:
         erase: Scales the shrinkage along the input. The paper's is 1.
     """
 
-    lr: float | None = 1e-4
-    erase: float = 1.0
-
-    def __post_init__(self) -> None:
-        check_positive(self, "lr")
-        check_share(self, "erase")
+    lr: Positive | None = 1e-4
+    erase: Share = 1.0

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count, Positive, Settings, Weight
 
 
 @dataclass(frozen=True)
-class M3Settings:
+class M3Settings(Settings):
     """M3: a fast and a slow orthogonalised momentum.
 
     Args:
@@ -20,20 +20,16 @@ class M3Settings:
         eps: Is added under the root.
     """
 
-    lr: float | None = 3e-5
+    lr: Positive | None = 3e-5
     mode: Literal["ema", "literal"] = "ema"
     betas: tuple[float, float, float] = (0.9, 0.999, 0.9)
-    alpha: float = 0.3
-    period: int = 16
-    eps: float = 1e-8
+    alpha: Weight = 0.3
+    period: Count = 16
+    eps: Positive = 1e-8
 
     def __post_init__(self) -> None:
-        check_positive(self, "lr", "period", "eps")
-        if self.mode not in ("ema", "literal"):
-            raise ValueError(f"`mode` must be ema or literal, not {self.mode}.")
+        super().__post_init__()
         if len(self.betas) != 3 or not all(0 <= beta < 1 for beta in self.betas):
             raise ValueError("`betas` must be three numbers from 0 to below 1.")
         if self.mode == "literal" and not all(self.betas):
             raise ValueError("In the mode literal, `betas` scale the sums and must be above 0.")
-        if not self.alpha >= 0:
-            raise ValueError(f"`alpha` must be 0 or more, not {self.alpha}.")

@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from retentia.components.naming import check_positive, check_share
+from retentia.components.naming import Positive, Settings, Share
 
 
 @dataclass(frozen=True)
-class MuonSettings:
+class MuonSettings(Settings):
     """Muon: orthogonalised momentum, scaled to the size of AdamW's steps.
 
     Args:
@@ -15,10 +15,6 @@ class MuonSettings:
         nesterov: Use Nesterov's form of momentum.
     """
 
-    lr: float | None = None
-    momentum: float = 0.95
+    lr: Positive | None = None
+    momentum: Share = 0.95
     nesterov: bool = True
-
-    def __post_init__(self) -> None:
-        check_positive(self, "lr")
-        check_share(self, "momentum")

@@ -5,29 +5,29 @@ from itertools import pairwise
 from typing import Literal
 
 from retentia.components.models.layer_ranges import check_layers
-from retentia.components.naming import check_positive
+from retentia.components.naming import Positive, Settings
 
 
 @dataclass(frozen=True)
-class LevelSettings:
+class LevelSettings(Settings):
     """When and how far the levels of a CMS learn.
 
     Args:
         periods: The tokens between a level's steps, the fastest first. Each divides the next.
         rate: The rate on a period's mean loss, so η = rate / period on its summed loss.
         rates: η of each level, in place of `rate`.
-        clip: The largest norm of one matrix's step.
+        clip: The largest norm of one matrix's step; null for no limit.
         meta: `second` lets training differentiate the inner gradient.
     """
 
     periods: tuple[int, ...] = (32, 128, 512)
     rate: float = 0.1
     rates: tuple[float, ...] | None = None
-    clip: float | None = 1.0
+    clip: Positive | None = 1.0
     meta: Literal["first", "second"] = "first"
 
     def __post_init__(self) -> None:
-        check_positive(self, "clip")
+        super().__post_init__()
         if not self.periods or min(self.periods) < 1:
             raise ValueError("`periods` must be one or more numbers of tokens, each above 0.")
         for fast, slow in pairwise(self.periods):

@@ -2,20 +2,20 @@
 
 from dataclasses import dataclass
 
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count, Settings
 
 
 @dataclass(frozen=True)
-class ViTSettings:
-    image_size: int = 8  # pixels a side
-    patch_size: int = 4
-    width: int = 32
-    layers: int = 2
-    heads: int = 2
-    ffn_width: int | None = None  # by default four times `width`
+class ViTSettings(Settings):
+    image_size: Count = 8  # pixels a side
+    patch_size: Count = 4
+    width: Count = 32
+    layers: Count = 2
+    heads: Count = 2
+    ffn_width: Count | None = None  # by default four times `width`
 
     def __post_init__(self) -> None:
-        check_positive(self, "image_size", "patch_size", "width", "layers", "heads", "ffn_width")
+        super().__post_init__()
         for whole, part in (("image_size", "patch_size"), ("width", "heads")):
             if getattr(self, whole) % getattr(self, part):
                 raise ValueError(

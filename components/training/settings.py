@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from retentia.components.models.precision import Dtype
-from retentia.components.naming import Chosen, check_positive, check_share
+from retentia.components.naming import Chosen, Count, CountOrZero, Positive, Settings, Share, Weight
 
 Decay = Literal["arccos", "cosine", "linear"]
 
@@ -17,17 +17,12 @@ _CURVES = {
 
 
 @dataclass(frozen=True)
-class Schedule:
+class Schedule(Settings):
     """The rate rises from zero, holds, and falls to zero."""
 
-    warmup: float = 0.05  # steps, or below 1 a share of them
-    decay: float = 0.2  # the last share of the steps; it begins no sooner than the warm-up ends
+    warmup: Weight = 0.05  # steps, or below 1 a share of them
+    decay: Share = 0.2  # the last share of the steps; it begins no sooner than the warm-up ends
     curve: Decay = "arccos"
-
-    def __post_init__(self) -> None:
-        check_share(self, "decay")
-        if self.warmup < 0:
-            raise ValueError(f"`warmup` must be 0 or more, not {self.warmup}.")
 
     def warmup_steps(self, steps: int) -> int:
         return round(self.warmup * steps if self.warmup < 1 else self.warmup)
@@ -44,23 +39,37 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class TrainingSettings:
-    steps: int = 300
-    batch: int = 16  # examples in a step, over all workers and accumulated passes
-    accumulate: int = 1  # passes in a step
+class TrainingSettings(Settings):
+    """The options that the training stages share.
+
+    Args:
+        steps: Updates of the weights.
+        batch: Examples in a step, over all workers and passes.
+        accumulate: The passes into which a step is split, to save memory.
+        optimizer: A name, or {name, options}.
+        lr: The peak learning rate, of all weights for which the optimizer has none of its own.
+        weight_decay: Of matrices; vectors do not decay.
+        schedule: `warmup` (steps, or a share of them), `decay` (the last share) and its `curve`.
+        clip: The largest norm of the gradient; null for no limit.
+        validate_every: In steps; by default a fifth of them. The first and last are always scored.
+        dtype: Of the products and the residual state. Weights are float32.
+        seed: Decides the first weights and the order of the examples.
+    """
+
+    steps: Count = 300
+    batch: Count = 16
+    accumulate: Count = 1
     optimizer: Chosen = field(default_factory=lambda: Chosen("adamw"))
-    lr: float = 3e-3
-    weight_decay: float = 0.1
+    lr: Positive = 3e-3
+    weight_decay: Weight = 0.1
     schedule: Schedule = field(default_factory=Schedule)
-    clip: float | None = 1.0  # the largest norm of the gradient
-    validate_every: int | None = None  # steps; by default a fifth of them
-    dtype: Dtype = "float32"  # of the products; weights stay float32
-    seed: int = 0
+    clip: Positive | None = 1.0
+    validate_every: Count | None = None
+    dtype: Dtype = "float32"
+    seed: CountOrZero = 0
 
     def __post_init__(self) -> None:
-        check_positive(self, "steps", "batch", "accumulate", "lr", "clip", "validate_every")
-        if self.weight_decay < 0 or self.seed < 0:
-            raise ValueError("`weight_decay` and `seed` must be 0 or more.")
+        super().__post_init__()
         if self.batch % self.accumulate:
             raise ValueError(
                 f"A `batch` of {self.batch} does not divide into {self.accumulate} passes. "

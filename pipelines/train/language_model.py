@@ -5,39 +5,35 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from retentia.components.models.precision import Dtype
-from retentia.components.training.settings import Schedule
+from retentia.components.training.settings import TrainingSettings
 from retentia.orchestration import Context, stage
 from retentia.pipelines.backbone import Backbone
 from retentia.pipelines.optimizer import ADAMW, OptimizerChoice, training_settings
 
-_NEW, _SCHEDULE = Backbone(), Schedule()
+_NEW = Backbone()
 
 
-@stage(check=training_settings, gpu="auto", data_parallel=True, on_demand=("corpus",))
+@stage(
+    settings=TrainingSettings,
+    check=training_settings,
+    gpu="auto",
+    data_parallel=True,
+    on_demand=("corpus",),
+)
 def language_model(
     ctx: Context,
     corpus: Path,
     model: Path | None = None,
     *,
     backbone: Backbone = _NEW,
-    steps: int = 300,
-    batch: int = 16,
     length: Annotated[int, Field(ge=1)] = 128,
-    accumulate: int = 1,
     optimizer: OptimizerChoice = ADAMW,
-    lr: float = 3e-3,
-    weight_decay: float = 0.1,
-    schedule: Schedule = _SCHEDULE,
-    clip: float | None = 1.0,
-    validate_every: int | None = None,
     validation_tokens: Annotated[int, Field(ge=1)] = 65_536,
     separate_documents: bool = False,
-    dtype: Dtype = "float32",
     compile: bool = False,
     checkpointing: bool = False,
     sharded: bool = False,
-    seed: int = 0,
+    **options: Any,
 ) -> None:
     """Train a decoder to predict the next token.
 
@@ -46,25 +42,15 @@ def language_model(
         model: A model to go on training, in place of a new `backbone`.
         backbone: `width`, `layers`, `ffn_width`, `tie_embeddings`, and the parts `mixer`, `channel`
             and `residual`, each a name or {name, options}.
-        steps: Updates of the weights.
         batch: Sequences in a step, over all workers and passes.
         length: Tokens in a sequence.
-        accumulate: The passes into which a step is split, to save memory.
-        optimizer: A name, or {name, options}.
-        lr: The peak learning rate.
-        weight_decay: Of matrices; vectors do not decay.
-        schedule: `warmup` (steps, or a share of them), `decay` (the last share) and its `curve`.
-        clip: The largest norm of the gradient; null for no limit.
-        validate_every: In steps; by default a fifth of them. The first and last are always scored.
         validation_tokens: At most about so many held-out tokens are scored.
         separate_documents: Let no token see an earlier document of its sequence.
-        dtype: Of the products and the residual state. Weights are float32.
         compile: Run the sublayers through `torch.compile`.
         checkpointing: Compute each sublayer again in the backward pass, to save memory.
         sharded: On several workers, use FSDP in place of DDP.
         seed: Decides the first weights and the order of the text.
     """
-    settings = training_settings(**locals())
     from retentia.components.backbone.model import build_model, idle_parts
     from retentia.components.corpus.tokens import Corpus
     from retentia.components.models.context import check_window
@@ -76,11 +62,14 @@ def language_model(
         prepare_sublayers,
     )
 
+    settings = training_settings(optimizer=optimizer, **options)
     decoder: Any
     if model is None:
         text = Corpus(corpus, ctx.fetch)
         text.copy_tokenizer(ctx.output)
-        decoder = build_model(backbone.architecture(), text.vocabulary, text.end_token, seed)
+        decoder = build_model(
+            backbone.architecture(), text.vocabulary, text.end_token, settings.seed
+        )
     elif backbone == _NEW:
         decoder, text = load_with_corpus(model, corpus, ctx.fetch)
         load_tokenizer(model).save_pretrained(ctx.output)
@@ -89,7 +78,7 @@ def language_model(
     check_window(decoder, "A sequence", length)
     for remark in idle_parts(decoder, length):
         ctx.note(remark)
-    if schedule.warmup_steps(steps) > steps:
+    if settings.schedule.warmup_steps(settings.steps) > settings.steps:
         ctx.note("The warm-up is longer than the run, so the rate never reaches `lr`.")
     prepare_sublayers(decoder, checkpointing=checkpointing, compiled=compile)
     module = LanguageModelling(
@@ -98,5 +87,5 @@ def language_model(
     )  # fmt: skip
     module.fit(ctx, sharded=sharded)
     save_trained(decoder, ctx.output, model, whole_tensors(decoder.state_dict()))
-    tokens = steps * batch * length
+    tokens = settings.steps * settings.batch * length
     ctx.log({"parameters": decoder.num_parameters(), "epochs": tokens / text.count("train")})

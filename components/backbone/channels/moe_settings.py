@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count, CountOrZero, Settings, Weight
 
 
 @dataclass(frozen=True)
-class MixtureSettings:
+class MixtureSettings(Settings):
     """A mixture of experts, balanced by a bias on the router.
 
     Args:
@@ -19,19 +19,17 @@ class MixtureSettings:
         balance: How far the balancing bias moves in a step.
     """
 
-    experts: int = 8
-    active: int = 2
-    shared: int = 1
-    width: int | None = None
-    dense_layers: int = 0
-    balance: float = 1e-3
+    experts: Count = 8
+    active: Count = 2
+    shared: CountOrZero = 1
+    width: Count | None = None
+    dense_layers: CountOrZero = 0
+    balance: Weight = 1e-3
 
     def __post_init__(self) -> None:
-        check_positive(self, "experts", "active", "width")
+        super().__post_init__()
         if self.active > self.experts:
             raise ValueError(f"{self.active} of {self.experts} experts cannot be `active`.")
-        if min(self.shared, self.dense_layers, self.balance) < 0:
-            raise ValueError("`shared`, `dense_layers` and `balance` must be 0 or more.")
 
     def describe(self, width: int, layers: int) -> dict[str, Any]:
         if self.dense_layers >= layers:

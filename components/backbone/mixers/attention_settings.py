@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from retentia.components.backbone.mixers.head_settings import HeadSettings
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count, CountOrZero, Positive
 
 
 @dataclass(frozen=True)
@@ -18,16 +18,10 @@ class SoftmaxSettings(HeadSettings):
         head_gates: A sigmoid gate for each head, before the output projection.
     """
 
-    rope_base: float | None = 10_000.0
-    window: int | None = None
-    full_every: int = 4
+    rope_base: Positive | None = 10_000.0
+    window: Count | None = None
+    full_every: CountOrZero = 4
     head_gates: bool = False
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive(self, "rope_base", "window")
-        if self.full_every < 0:
-            raise ValueError(f"`full_every` must be 0 or more, not {self.full_every}.")
 
     def window_of(self, layer: int) -> int | None:
         return None if self.full_every and layer % self.full_every == 0 else self.window
@@ -47,10 +41,9 @@ class AttentionSettings(SoftmaxSettings):
         key_heads: Fewer than `heads` gives grouped queries.
     """
 
-    key_heads: int | None = None
+    key_heads: Count | None = None
 
     def describe(self, width: int, layers: int) -> dict[str, Any]:
-        check_positive(self, "key_heads")
         if self.heads % (self.key_heads or 1):
             raise ValueError(
                 f"{self.heads} heads do not divide into groups for {self.key_heads} `key_heads`."

@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count, Settings
 
 
 @dataclass(frozen=True)
-class HeadSettings:
+class HeadSettings(Settings):
     """A mixer that works in several heads.
 
     Args:
@@ -15,11 +15,8 @@ class HeadSettings:
         head_size: By default the model's width over `heads`.
     """
 
-    heads: int = 4
-    head_size: int | None = None
-
-    def __post_init__(self) -> None:
-        check_positive(self, "heads", "head_size")
+    heads: Count = 4
+    head_size: Count | None = None
 
     def size(self, width: int) -> int:
         """Of one head."""

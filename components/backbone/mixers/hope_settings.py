@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from retentia.components.backbone.mixers.memory_settings import MemorySettings
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count
 
 Memory = Literal["k", "v", "q", "eta", "alpha", "main"]
 PROJECTIONS: tuple[Memory, ...] = ("k", "v", "q", "eta", "alpha")
@@ -19,9 +19,5 @@ class SelfModifyingSettings(MemorySettings):
         adaptive: The memories that learn in context. The others keep their initial weights.
     """
 
-    projection_chunk: int | None = None
+    projection_chunk: Count | None = None
     adaptive: tuple[Memory, ...] = (*PROJECTIONS, "main")
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive(self, "projection_chunk")

@@ -1,9 +1,10 @@
 """The settings of the mixers with one matrix for a memory."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 from retentia.components.backbone.mixers.head_settings import HeadSettings
-from retentia.components.naming import check_positive
+from retentia.components.naming import Bounds, Count
 
 
 @dataclass(frozen=True)
@@ -14,11 +15,7 @@ class LinearAttentionSettings(HeadSettings):
         chunk: Tokens computed at once, which changes only the speed.
     """
 
-    chunk: int = 64
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive(self, "chunk")
+    chunk: Count = 64
 
 
 @dataclass(frozen=True)
@@ -30,12 +27,7 @@ class DeltaNetSettings(LinearAttentionSettings):
             2411.12537).
     """
 
-    beta_max: float = 1.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not 0 < self.beta_max <= 2:
-            raise ValueError(f"`beta_max` must be above 0 and at most 2, not {self.beta_max}.")
+    beta_max: Annotated[float, Bounds("a number above 0, up to 2", gt=0, le=2)] = 1.0
 
 
 @dataclass(frozen=True)

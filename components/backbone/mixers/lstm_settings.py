@@ -2,18 +2,15 @@
 
 from dataclasses import dataclass
 
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count, Settings
 
 
 @dataclass(frozen=True)
-class LSTMSettings:
+class LSTMSettings(Settings):
     """PyTorch's LSTM.
 
     Args:
         cells: The size of its state. By default the model's width.
     """
 
-    cells: int | None = None
-
-    def __post_init__(self) -> None:
-        check_positive(self, "cells")
+    cells: Count | None = None

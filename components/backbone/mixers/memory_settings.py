@@ -1,10 +1,10 @@
 """How an associative memory is shaped and written. Importing this does not import torch."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
 from retentia.components.backbone.mixers.head_settings import HeadSettings
-from retentia.components.naming import check_positive
+from retentia.components.naming import Bounds, Count, Weight
 
 # hebbian: descends −⟨M(k), v⟩. delta: descends |M(k) − v|²/2. dgd: also erases along its input.
 Rule = Literal["hebbian", "delta", "dgd"]
@@ -36,21 +36,15 @@ class MemorySettings(HeadSettings):
     """
 
     form: Literal["mlp", "matrix"] = "mlp"
-    expansion: int = 2
+    expansion: Count = 2
     rule: Rule = "dgd"
-    chunk: int = 64
+    chunk: Count = 64
     read: Moment = "chunk"
     step: Literal["proximal", "literal"] = "proximal"
     clip: bool = True
     anchor: Literal["init", "zero"] = "init"
-    momentum: float = 0.9
+    momentum: Annotated[float, Bounds("a share from 0 to below 1", ge=0, lt=1)] = 0.9
     decay: bool = True
-    eta_max: float = 1.0
+    eta_max: Weight = 1.0
     eta_bias: float = -4.0
     alpha_bias: float = 7.0
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        check_positive(self, "expansion", "chunk")
-        if not 0 <= self.momentum < 1 or self.eta_max < 0:
-            raise ValueError("`momentum` must be from 0 to below 1, and `eta_max` 0 or more.")

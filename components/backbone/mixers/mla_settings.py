@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from retentia.components.backbone.mixers.attention_settings import SoftmaxSettings
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count
 
 
 @dataclass(frozen=True)
@@ -18,15 +18,14 @@ class LatentAttentionSettings(SoftmaxSettings):
     """
 
     head_gates: bool = True
-    query_rank: int | None = None
-    key_rank: int | None = None
-    rope_size: int = 16
+    query_rank: Count | None = None
+    key_rank: Count | None = None
+    rope_size: Count = 16
 
     def ranks(self, width: int) -> tuple[int, int]:
         return self.query_rank or -(-width // 2), self.key_rank or -(-width // 8) * 2
 
     def describe(self, width: int, layers: int) -> dict[str, Any]:
-        check_positive(self, "query_rank", "key_rank", "rope_size")
         if self.rope_size % 2 or self.ranks(width)[1] % 2:
             raise ValueError("`rope_size` and `key_rank` must be even.")
         return super().describe(width, layers)

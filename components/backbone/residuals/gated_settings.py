@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count, Settings
 
 # full: from the whole state. stream: from each stream alone. fixed: read 1/n, or write 1.
 GateKind = Literal["full", "stream", "fixed"]
@@ -11,7 +11,7 @@ MixKind = Literal["identity", "sinkhorn", "free"]
 
 
 @dataclass(frozen=True)
-class SimpleHCSettings:
+class SimpleHCSettings(Settings):
     """SimpleHC (arXiv 2611.05984).
 
     Args:
@@ -27,18 +27,18 @@ class SimpleHCSettings:
         last_axis: The axis that Sinkhorn normalises last, which alone sums to 1 exactly.
     """
 
-    streams: int = 4
-    group: int = 4
+    streams: Count = 4
+    group: Count = 4
     read: GateKind = "full"
     write: GateKind = "full"
     mix: MixKind = "identity"
     reuse_gates: bool = False
     corrections: bool = True
-    rounds: int = 20
+    rounds: Count = 20
     last_axis: Literal["columns", "rows"] = "columns"
 
     def __post_init__(self) -> None:
-        check_positive(self, "streams", "group", "rounds")
+        super().__post_init__()
         if self.group > 1 and self.mix != "identity":
             raise ValueError(
                 f"Streams cannot be mixed within a `group` of {self.group}. "
@@ -52,7 +52,7 @@ class SimpleHCSettings:
 class IdentityHCSettings(SimpleHCSettings):
     """identityHC (arXiv 2611.05984): mHC whose streams are not mixed."""
 
-    group: int = 1
+    group: Count = 1
 
 
 @dataclass(frozen=True)

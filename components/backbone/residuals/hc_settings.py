@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from retentia.components.naming import check_positive
+from retentia.components.naming import Count, Settings
 
 
 @dataclass(frozen=True)
-class HCSettings:
+class HCSettings(Settings):
     """The original hyper-connections (arXiv 2409.19606).
 
     Args:
@@ -15,8 +15,5 @@ class HCSettings:
         mix: The matrix that mixes the streams. `free` has no constraint.
     """
 
-    streams: int = 4
+    streams: Count = 4
     mix: Literal["free", "identity"] = "free"
-
-    def __post_init__(self) -> None:
-        check_positive(self, "streams")

@@ -146,7 +146,7 @@ def test_a_checkpoint_resumes_exactly(name, tmp_path):
     [
         (lambda x: M3([x[0]]), r"not a weight of shape \[2\]"),
         (lambda x: M3([x], mode="exact"), "ema or literal"),
-        (lambda x: M3([{"params": [x], "period": 0}]), "`period` must be above 0"),
+        (lambda x: M3([{"params": [x], "period": 0}]), "period cannot be 0"),
         (lambda x: M3([x], weight_decay=-1), "0 or more"),
         (lambda x: DeltaMomentum([x], momentum=0.3), "at most `momentum`"),
         (lambda x: build_optimizer(nn.LayerNorm(2), Chosen("m3"), 1, 0), "has none"),
