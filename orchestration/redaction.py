@@ -80,17 +80,20 @@ def is_credential(name: str, value: str) -> bool:
     for before, word in zip(["", *words], words, strict=False):
         if _SECRET_NAME.search(word):
             return True
-        if _AMBIGUOUS_NAME.fullmatch(word) and before not in _OF_DATA:
-            plain = _IDENTIFIER.fullmatch(value.strip())
-            if word == words[-1] and not word.endswith(("KEY", "KEYS")):
-                # A language model's token is a short word, or no ASCII.
-                plain = word == "TOKEN" and (
-                    (plain and len(value) < _SHORTEST) or not value.isascii()
-                )
-                plain = plain and bool(value)
-            if before in _OF_A_SECRET or not plain:
-                return True
+        if not _AMBIGUOUS_NAME.fullmatch(word) or before in _OF_DATA:
+            continue
+        if before in _OF_A_SECRET or not _is_plain(value, word, is_last=word == words[-1]):
+            return True
     return False
+
+
+def _is_plain(value: str, word: str, *, is_last: bool) -> bool:
+    """Whether a value looks like data, where its name has this ambiguous word."""
+    is_words = bool(value) and _IDENTIFIER.fullmatch(value.strip()) is not None
+    if not is_last or word.endswith(("KEY", "KEYS")):
+        return is_words or not value
+    # A language model's token is a short word, or no ASCII.
+    return word == "TOKEN" and ((is_words and len(value) < _SHORTEST) or not value.isascii())
 
 
 @lru_cache(maxsize=2**14)
@@ -148,9 +151,11 @@ class Secrets:
         self._known: dict[str, Secret] = {}
         self._typed: set[tuple[str, str]] = set()  # a spec's plain values, by their names
         self._feeding: set[str] = set()  # the names of those that a secret is made of
+        self._variables = 0  # how many the environment had when it was scanned
         self.stage = StageView()
 
     def scan_environment(self) -> None:
+        self._variables = len(os.environ)
         for name, value in os.environ.items():
             for text in secrets_in(name, value):
                 self._add(text, Secret(name, frozenset([name])))
@@ -208,6 +213,10 @@ class Secrets:
             if secret.used and (_is_distinctive(spelling) or any(spelling in x for x in texts))
         }
 
+    def within(self, text: str) -> dict[str, str]:
+        """The run's distinctive secrets that `text` holds, with their labels."""
+        return {x: secret.label for x, secret in self.for_stage().items() if x in text}
+
     def begin(self, given: Mapping[str, Secret]) -> None:
         """Start on a stage, and forget the one before."""
         self._known, self.stage = dict(given), StageView()
@@ -263,6 +272,8 @@ class Secrets:
             found = {x: label for x, label in found.items() if not re.search(r"\$\{|\}$", x)}
             for variable, default in _DEFAULT.findall(text):
                 found |= secrets_in(variable, default) | secrets_in(name, default)
+        # As when a shell expands `vars.x=$MY_SECRET`.
+        found = found | {x: "" for x in self._known if x in text and _is_distinctive(x)}
         for each, label in found.items():
             self.use(each, label)
         return bool(found)
@@ -276,6 +287,8 @@ class Secrets:
 
     def _hide_known(self, text: str, may_leak: Callable[[str], bool]) -> str:
         """`may_leak` tells whether a secret that the run does not use could still be in `text`."""
+        if self.stage.is_users and len(os.environ) != self._variables:  # as after `load_dotenv()`
+            self.scan_environment()
         for spelling, secret in self._known.items():
             if spelling not in text:
                 continue

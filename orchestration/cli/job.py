@@ -9,12 +9,15 @@ from retentia.orchestration.cli.running import execute
 from retentia.orchestration.execution.driver import Conditions
 from retentia.orchestration.jobs.bundle import OWN_FOLDER, Job
 from retentia.orchestration.jobs.variables import adopt_variables
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.stages.plugins import installed_plugins
 from retentia.orchestration.workspace import Workspace
 
 
 def run_job(bundle: Path) -> int:
     job = Job.read(bundle)
+    for secret, label in job.secrets.items():
+        SECRETS.use(secret, label)
     adopt_variables(job.variables)
     installed_plugins().stages.update(job.plugins)
     request = job.request

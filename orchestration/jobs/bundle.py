@@ -8,6 +8,7 @@ from retentia.orchestration.jobs.variables import variables_in
 from retentia.orchestration.planning.files import copy_input
 from retentia.orchestration.planning.planner import Planner
 from retentia.orchestration.planning.snapshot import write_sources
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.request import Request
 from retentia.orchestration.stages.plugins import Plugin, installed_plugins
 from retentia.orchestration.store.manifest import Stored
@@ -24,6 +25,7 @@ class Job(Stored):
     pins: list[tuple[str, str, str]]
     plugins: dict[str, list[Plugin]]  # their code travels, and their entry points do not
     variables: dict[str, str | None]
+    secrets: dict[str, str]  # those in the request, which the cluster may not know as such
 
     @classmethod
     def read(cls, bundle: Path) -> "Job":
@@ -67,5 +69,6 @@ def _gather(bundle: Path, run_id: str, store: str, request: Request, planner: Pl
         pins=planner.hub.pinned(),
         plugins=installed_plugins().stages,
         variables=variables_in(texts),
+        secrets=SECRETS.within("\n".join(texts)),
     )
     (bundle / OWN_FOLDER / "job.json").write_bytes(job.encode())

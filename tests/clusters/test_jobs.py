@@ -274,3 +274,19 @@ def test_no_token_or_key_reaches_the_store(swept, s3, cluster):
     blobs = [s3.files.cat_file(path) for path in s3.files.find(STORE)]
     for name in ("RAY_AUTH_TOKEN", "AWS_SECRET_ACCESS_KEY"):
         assert blobs and not any(cluster.environment[name].encode() in blob for blob in blobs)
+
+
+def test_no_secret_of_a_submitted_spec_reaches_the_store_or_the_workspace(s3, cluster, new_project):
+    user, store = new_project(), f"{BUCKET}/secrets"
+    user.write_stages("code/tell", "@stage\ndef tell(ctx, *, given: list[str]): print(*given)")
+    stage = "{uses: 'tell:tell', with: {given: ['${vars.password}', '${vars.x}']}}"
+    user.write("code/tell.yaml", f"vars: {{password: '', x: ''}}\nstages: {{tell: {stage}}}")
+    secrets = ["larchwood", "Only-4-the-submitter"]
+    given = [f"vars.password={secrets[0]}", f"vars.x={secrets[1]}"]
+    flags = ["--address", cluster.dashboard, "--store", f"s3://{store}"]
+    user.call("submit", "code/tell.yaml", *given, *flags, OWN_TOKEN=secrets[1])
+    assert "<password> <OWN_TOKEN>" in user.call("logs", "--follow").stdout
+    user.call("sync")
+    blobs = [s3.files.cat_file(path) for path in s3.files.find(store)]
+    blobs += [file.read_bytes() for file in user.folder.rglob("*") if file.is_file()]
+    assert not [secret for secret in secrets if any(secret.encode() in blob for blob in blobs)]

@@ -18,6 +18,8 @@ SECRETS = {
     "computed": "fernpath",
     "inherited": "Jw4-only-a-child-7",
     "interpolated": "pw9!q",
+    "expanded": "Ex3-by-the-shell",
+    "loaded": "Lo4-from-dotenv",
     "base": "hf_Bb1Bb2Bb3Bb4Bb5Bb6Bb7",
     "override": "hf_Oo1Oo2Oo3Oo4Oo5Oo6Oo7",
     "plain_override": "mossrock",
@@ -45,6 +47,9 @@ def tell(ctx, *, facts: Path, given: dict[str, str], word: SecretStr, fail: bool
     print(rows)
     ctx.log_samples([*rows, {"reply": "Try pg://me:guess@h?token=Re1Re2Re3 or duck" + "ling"}])
     read = [os.environ["SHOP_PASSWORD"], os.getenv("VAULT_PASSWORD")]
+    os.environ["LATE_" + "TOKEN"] = "vnetod-morf-4oL"[::-1]
+    read.append(os.environ["LATE_" + "TOKEN"])
+    subprocess.run(["true", *given.values()])
     subprocess.run("env | cut -d= -f2 | grep child", shell=True)
     for value in [*given.values(), word.get_secret_value(), *read]:
         print(value)
@@ -69,6 +74,7 @@ stages:
         c: ${{vars.password}}
         d: ${{vars.api_key}}
         e: ${{oc.env:DB_PASS}}
+        g: {expanded}
         f: pg://me:{login}@db/shop
   fail:
     uses: mine:tell
@@ -85,6 +91,7 @@ def used(tmp_path_factory):
         SHOP_PASSWORD=SECRETS["named"],
         VAULT_PASSWORD=SECRETS["computed"],
         CHILD_TOKEN=SECRETS["inherited"],
+        SHELL_TOKEN=SECRETS["expanded"],
         DB_PASS=SECRETS["interpolated"],
         CLICKHOUSE_PASSWORD="clickhouse",
         POND_PASSWORD="duckling",
@@ -137,7 +144,18 @@ def test_no_secret_reaches_the_workspace_or_the_terminal(used, way):
     assert {"results.duckdb", "mlflow.db", "report.html"} <= {file.name for file in files}
     assert not [file for file in files if SECRETS[way].encode() in file.read_bytes()]
     assert SECRETS[way] not in used.rows + "".join(used.printed)
-    assert {"made": "called with <api_key 2>"} in used.samples
+
+
+def test_a_label_stands_in_a_secrets_place(used):
+    for label in (
+        "token",
+        "api_key 2",
+        "DB_PASS",
+        "SHOP_PASSWORD",
+        "VAULT_PASSWORD",
+        "SHELL_TOKEN",
+    ):
+        assert {"made": f"called with <{label}>"} in used.samples
 
 
 @pytest.mark.parametrize(("question", "answer"), FACTS.items())
