@@ -8,8 +8,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationError, model_validator
 
-from retentia.components.families.experience.environments.table import ENVIRONMENTS
-from retentia.components.families.experience.interface import Environment
+from retentia.components.families.experience.interface import ENVIRONMENTS, Environment
 from retentia.orchestration import Named, without_secrets
 
 _MEMBERS = ("instructions", "turns", "build", "start")

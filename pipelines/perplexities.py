@@ -9,7 +9,7 @@ from retentia.components.evaluation.perplexity import (
     text_losses,
 )
 from retentia.components.evaluation.provenance import check_edited
-from retentia.components.evaluation.suites.selection import Selection
+from retentia.components.evaluation.suites.benchmarks import Selection
 from retentia.components.models.folder import edited_models, load_tokenizer
 from retentia.components.models.generation import ChatModel
 from retentia.components.models.precision import Dtype

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from retentia.components.data.records import Kind, MultiHop, Probe, Record, normalised
+from retentia.components.versioned import read_versioned, write_versioned
 
 FORMAT_VERSION = 1
 MANIFEST = "edits.json"
@@ -26,8 +27,7 @@ def save_records(records: Sequence[Record], folder: Path) -> None:
     lines = [json.dumps(asdict(record), ensure_ascii=False) + "\n" for record in records]
     folder.mkdir(parents=True, exist_ok=True)
     (folder / RECORDS).write_text("".join(lines), encoding="utf-8", newline="\n")
-    manifest = {"format_version": FORMAT_VERSION, "records": len(lines)}
-    (folder / MANIFEST).write_text(json.dumps(manifest) + "\n", encoding="utf-8", newline="\n")
+    write_versioned(folder / MANIFEST, {"records": len(lines)}, FORMAT_VERSION, "format_version")
 
 
 def load_edits(folder: Path) -> list[Record]:
@@ -54,17 +54,11 @@ def load_materials(kind: Kind, folder: Path) -> list[Record]:
 
 def load_records(folder: Path) -> list[Record]:
     """Read what `save_records` wrote, in the same order."""
-    if not (folder / MANIFEST).is_file():
-        raise ValueError(
-            f"{folder} holds no edits ({MANIFEST} is missing). "
-            "Under `needs`, point `edits` at a stage that uses data.edits."
-        )
-    manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise ValueError(
-            f"{folder} holds edits in format {manifest['format_version']}, and this Retentia "
-            f"reads formats up to {FORMAT_VERSION}. Upgrade Retentia."
-        )
+    missing = (
+        f"{folder} holds no edits ({MANIFEST} is missing). "
+        "Under `needs`, point `edits` at a stage that uses data.edits."
+    )
+    manifest = read_versioned(folder / MANIFEST, FORMAT_VERSION, missing, "format_version")
     with (folder / RECORDS).open(encoding="utf-8") as lines:
         edits = [_parse(json.loads(line)) for line in lines]
     if len(edits) != manifest["records"]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from retentia.components.models.chat import Chat, encode_prompt, encode_reply
+from retentia.components.versioned import check_format
 
 if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
@@ -91,16 +92,10 @@ def _chat(
 def _parse(line: str, place: str) -> Example:
     try:
         row = json.loads(line)
-        version = row.pop("format")
-        if version <= FORMAT:
-            student, teacher = _chat(**row.pop("student")), _chat(**row.pop("teacher"))
-            return Example(student, teacher, **row)
+        check_format("It", row.pop("format"), FORMAT)
+        return Example(_chat(**row.pop("student")), _chat(**row.pop("teacher")), **row)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{place}: not a rehearsal example ({error!r}).") from error
-    raise ValueError(
-        f"{place}: rehearsal format {version} is newer than this Retentia reads ({FORMAT}). "
-        "Upgrade Retentia."
-    )
+        raise ValueError(f"{place}: not a rehearsal example that can be read ({error}).") from error
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ Facets weigh equally, and neither rate is clipped. Intervals come from a paired 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import comb
 from statistics import fmean
 
 import numpy as np
@@ -171,3 +172,13 @@ def describe(values: Mapping[str, float], name: str) -> str:
     if f"{name}_low" not in values:
         return f"{values[name]:.1%}"
     return f"{values[name]:.1%} ({values[f'{name}_low']:.1%} to {values[f'{name}_high']:.1%})"
+
+
+def pass_at_k(n: int, correct: int, k: int) -> float:
+    """The chance that k of n samples, drawn without replacement, hold a correct one.
+
+    This is the unbiased estimator of arXiv 2107.03374.
+    """
+    if not (1 <= k <= n and 0 <= correct <= n):
+        raise ValueError(f"pass@{k} cannot be estimated from {correct} correct of {n} samples.")
+    return 1 - comb(n - correct, k) / comb(n, k)

@@ -47,7 +47,7 @@ def rehearse(
         contexts: `separate` shows the teacher one record's context at a time, and `joint` all of
             them. `sequential` is separate too, and lets no record's examples depend on a later
             record, so that `edit.sequential` can supersede facts and be extended.
-        questions: The most questions per fact: its own, the model's, then rule-made rewordings.
+        questions: The most questions per fact: its own, the model's, then templated rewordings.
         recasts: Further questions per fact, which set its key words into other forms of question.
         proposals: Questions that the model proposes per fact. Those that drift are left out.
         temperature: For sampling questions. Answers are greedy.
@@ -64,7 +64,7 @@ def rehearse(
         generic: A text file with a question on each line. They keep the original's replies.
         generic_tokens: How much of those replies is kept.
         probe: The evaluation's retention probe, read only to keep its questions out.
-        seed: Decides the sampled and the rule-made questions.
+        seed: Decides the sampled and the templated questions.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
     options = locals()

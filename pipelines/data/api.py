@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from retentia.components.families.api.packages import read_packages, save_packages
+from retentia.components.families.api.reader import read_packages, save_packages
 from retentia.orchestration import Context, stage
 
 

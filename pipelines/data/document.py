@@ -8,17 +8,17 @@ from pydantic import Field
 from retentia.components.data.edits import save_records
 from retentia.components.data.messages import listing, quoted
 from retentia.components.data.probes import read_probes
-from retentia.components.families.document.blocks import count_words
-from retentia.components.families.document.questions_file import (
+from retentia.components.families.document.formats.blocks import count_words
+from retentia.components.families.document.parts import (
     save_questions,
+    split_documents,
     unanswered,
 )
-from retentia.components.families.document.splitting import split_documents
 from retentia.orchestration import Context, stage
 
 
 def _check(path: Path, questions: Path | None, columns: dict[str, str] | None) -> None:
-    from retentia.components.families.document.reading import read_documents
+    from retentia.components.families.document.reader import read_documents
 
     if questions:
         read_probes(questions, lambda _: None, columns)  # the run gives the notes
@@ -45,7 +45,7 @@ def document(
         columns: That table's own headers, such as `{question: Frage}`.
         part_words: The most words in a part, besides its headings.
     """
-    from retentia.components.families.document.reading import read_documents
+    from retentia.components.families.document.reader import read_documents
 
     asked = read_probes(questions, ctx.note, columns) if questions else []
     documents = read_documents(path, ctx.note, questions)

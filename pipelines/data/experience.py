@@ -8,14 +8,15 @@ from pydantic import NonNegativeInt, PositiveInt, TypeAdapter
 from retentia.components.data.edits import save_records
 from retentia.components.data.records import Record
 from retentia.components.families.experience.interface import Environment, Split
-from retentia.components.families.experience.logs import read_logs
-from retentia.components.families.experience.stored import (
+from retentia.components.families.experience.reader import (
     Experience,
+    Trajectory,
+    build_and_solve,
+    read_logs,
     save_experience,
     task_folder,
     teachable,
 )
-from retentia.components.families.experience.trajectory import Trajectory, build_and_solve
 from retentia.orchestration import Context, stage
 from retentia.pipelines.environment import EnvironmentChoice
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from pydantic import NonNegativeInt, PositiveInt
 
 from retentia.components.data.messages import listing, quoted
-from retentia.components.families.persona.items import (
+from retentia.components.families.persona.reader import (
     as_chat,
     read_items,
     read_persona,

@@ -5,9 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from retentia.components.evaluation.suites.hub import Dataset
-from retentia.components.evaluation.suites.selection import save_selection
-from retentia.components.evaluation.suites.source import Source, select
+from retentia.components.evaluation.suites.reader import Dataset, Source, save_selection, select
 from retentia.orchestration import Context, stage
 
 

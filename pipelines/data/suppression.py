@@ -4,8 +4,7 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt, PositiveInt
 
-from retentia.components.families.suppression.reading import read_targets
-from retentia.components.families.suppression.targets import save_targets
+from retentia.components.families.suppression.reader import read_targets, save_targets
 from retentia.orchestration import Context, stage
 
 

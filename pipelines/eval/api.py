@@ -7,9 +7,8 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from retentia.components.evaluation.comparison import Scoring
 from retentia.components.evaluation.sandbox import Limits, RunCode
-from retentia.components.families.api.checking import verify_problems
-from retentia.components.families.api.packages import load_packages
-from retentia.components.families.api.problems import Problem, read_problems
+from retentia.components.families.api.programs import verify_problems
+from retentia.components.families.api.reader import Problem, load_packages, read_problems
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, shipped_file, stage
 from retentia.pipelines.families import PROBE, check_probe

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 from retentia.components.data.edits import load_materials
 from retentia.components.evaluation.comparison import Scoring
 from retentia.components.evaluation.rates import MIN_GAP
-from retentia.components.families.document.questions_file import load_questions
+from retentia.components.families.document.parts import load_questions
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.families import PROBE, Share, check_probe

@@ -43,8 +43,8 @@ def experience(
         probe: General questions for RR.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.families.experience.playing import PlayTask
-    from retentia.components.families.experience.stored import load_experience
+    from retentia.components.families.experience.reader import load_experience
+    from retentia.components.families.experience.task import PlayTask
     from retentia.pipelines.comparing import compare
 
     stored, world = load_experience(data), environment.create()

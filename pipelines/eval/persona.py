@@ -5,12 +5,11 @@ from pathlib import Path
 from pydantic import NonNegativeFloat, PositiveInt
 
 from retentia.components.evaluation.comparison import Scoring
-from retentia.components.evaluation.judging.endpoint import Endpoint
-from retentia.components.evaluation.judging.fluency import FLUENCY
-from retentia.components.evaluation.judging.rubric import MIN_SEPARATION, Judge, Rubric, separation
+from retentia.components.evaluation.endpoint import Endpoint
+from retentia.components.evaluation.judge import FLUENCY, MIN_SEPARATION, Judge, Rubric, separation
 from retentia.components.evaluation.rates import MIN_GAP
 from retentia.components.evaluation.task import EvalTask
-from retentia.components.families.persona.items import Items, load_persona
+from retentia.components.families.persona.reader import Items, load_persona
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.families import PROBE, check_probe, memo_each
@@ -57,9 +56,12 @@ def persona(
         min_gap: The least gain from the system prompt for which CR is given.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.evaluation.judging.local import LocalJudge
-    from retentia.components.families.persona.matching import MatchingTask
-    from retentia.components.families.persona.tendency import TendencyTask, tendency_rubric
+    from retentia.components.evaluation.local_judge import LocalJudge
+    from retentia.components.families.persona.task import (
+        MatchingTask,
+        TendencyTask,
+        tendency_rubric,
+    )
     from retentia.pipelines.comparing import compare
 
     chat, items = load_persona(data)

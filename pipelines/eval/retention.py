@@ -6,8 +6,9 @@ from pydantic import PositiveInt
 
 from retentia.components.evaluation.comparison import Scoring
 from retentia.components.evaluation.sandbox import RunCode
-from retentia.components.evaluation.suites.selection import Selection, load_selection
-from retentia.components.evaluation.suites.table import find_suite
+from retentia.components.evaluation.suites.benchmarks import Selection, SuiteTask, find_suite
+from retentia.components.evaluation.suites.reader import load_selection
+from retentia.components.evaluation.suites.runner import SuiteSettings
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.families import Temperature
@@ -70,8 +71,6 @@ def retention(
     """
     _check_suites(selections := list(map(load_selection, suites)), run_code)
 
-    from retentia.components.evaluation.suites.asking import SuiteSettings
-    from retentia.components.evaluation.suites.task import SuiteTask
     from retentia.pipelines.comparing import compare, report_leaks
     from retentia.pipelines.perplexities import compare_perplexities
 

@@ -7,7 +7,7 @@ from pydantic import PositiveInt
 
 from retentia.components.evaluation.comparison import Scoring
 from retentia.components.evaluation.rates import MIN_GAP
-from retentia.components.families.suppression.targets import load_targets
+from retentia.components.families.suppression.reader import load_targets
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.families import PROBE, CachedModel, Share, check_probe

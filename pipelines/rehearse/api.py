@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 
 from retentia.components.data.examples import Example
 from retentia.components.evaluation.sandbox import Limits, RunCode
-from retentia.components.families.api.packages import load_packages
+from retentia.components.families.api.reader import load_packages
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.families import GENERIC, PROBE, CachedModel, Temperature, check_questions
@@ -56,7 +56,7 @@ def api(
         seed: Decides the sampled tasks and the variations.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.families.api.prompts import wordings
+    from retentia.components.families.api.programs import wordings
     from retentia.components.families.api.rehearsal import RehearsalSettings, rehearse_package
     from retentia.pipelines.rehearsing import generic_examples, save_rehearsal
 

@@ -10,17 +10,20 @@ from pydantic import NonNegativeInt, PositiveInt
 from retentia.components.data.edits import load_materials
 from retentia.components.data.messages import listing, quoted
 from retentia.components.data.records import Record
-from retentia.components.families.document.cards import CARDS_FILE, Card, read_cards, save_cards
-from retentia.components.families.document.questions_file import load_questions, save_questions
-from retentia.components.families.document.rehearsal import (
+from retentia.components.families.document.cards import (
+    CARDS_FILE,
     UNRELATED_TOKENS,
+    Card,
     cards_in,
     coverage,
     garbled,
     least_covered,
+    read_cards,
     recited_examples,
+    save_cards,
     taught_examples,
 )
+from retentia.components.families.document.parts import load_questions, save_questions
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.families import GENERIC, PROBE, CachedModel
@@ -61,7 +64,7 @@ def document(
             model's reply when it sees the part, as the Cortex paper does.
         passage_words: The most words in a passage, unless one sentence has more.
         questions: How many the model writes for each sentence.
-        keywords: Rule-made questions for each passage, from a few of its words.
+        keywords: Templated questions for each passage, from a few of its words.
         corrected: A `rehearsal.csv` of an earlier run, as you changed it. It is taken in place of
             a new one, and its answers are taught as they stand.
         held_out: Where `data` has no questions, how many to write for each part to score it on.
@@ -73,7 +76,7 @@ def document(
         seed: Decides the questions.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.families.document.writer import (
+    from retentia.components.families.document.rehearsal import (
         write_cards,
         write_tests,
         write_unrelated,

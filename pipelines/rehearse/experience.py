@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
-from retentia.components.families.experience.stored import load_experience
+from retentia.components.families.experience.reader import load_experience
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.families import GENERIC, PROBE, CachedModel, check_questions
@@ -36,8 +36,7 @@ def experience(
         probe: The evaluation's retention probe, read only to keep its questions out.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.families.experience.prompts import Prompter
-    from retentia.components.families.experience.rehearsal import rehearse_steps
+    from retentia.components.families.experience.rehearsal import Prompter, rehearse_steps
     from retentia.components.models.context import window_size
     from retentia.pipelines.rehearsing import generic_examples, save_rehearsal
 

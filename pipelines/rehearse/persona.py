@@ -7,7 +7,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from retentia.components.data.edits import load_records
 from retentia.components.data.holdout import without_held_out
 from retentia.components.data.questions import read_questions
-from retentia.components.families.persona.items import load_persona
+from retentia.components.families.persona.reader import load_persona
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.families import GENERIC, PROBE, CachedModel, Temperature, check_questions

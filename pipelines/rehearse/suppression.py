@@ -6,7 +6,7 @@ from pydantic import NonNegativeInt, PositiveInt
 
 from retentia.components.data.examples import numbered
 from retentia.components.data.messages import listing
-from retentia.components.families.suppression.targets import load_targets
+from retentia.components.families.suppression.reader import load_targets
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.families import GENERIC, PROBE, CachedModel, Temperature, check_questions

@@ -8,7 +8,7 @@ from types import ModuleType
 import pytest
 
 from retentia.components.data.edits import load_materials
-from retentia.components.families.experience.environments import extras
+from retentia.components.families.experience import interface
 from retentia.components.families.experience.interface import Feedback
 from retentia.components.models import generation
 from retentia.components.models.generation import Reply
@@ -150,7 +150,7 @@ def test_tasks_are_not_played_in_another_environment_than_built_them(run, tmp_pa
     ],
 )
 def test_an_unusable_environment_is_refused_with_its_cause(run, monkeypatch, given, cause):
-    monkeypatch.setattr(extras, "find_spec", lambda name: None)
+    monkeypatch.setattr(interface, "find_spec", lambda name: None)
     with pytest.raises(ValueError, match=cause):
         EnvironmentChoice.model_validate(given).create()
 

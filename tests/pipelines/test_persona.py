@@ -4,8 +4,8 @@ import pytest
 
 from retentia.components.data.examples import load_examples
 from retentia.components.data.messages import DataError
-from retentia.components.evaluation.judging.endpoint import Endpoint
-from retentia.components.families.persona.items import load_persona
+from retentia.components.evaluation.endpoint import Endpoint
+from retentia.components.families.persona.reader import load_persona
 from retentia.components.models import generation
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Reply

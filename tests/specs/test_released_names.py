@@ -11,7 +11,7 @@ import yaml
 
 from retentia.components.backbone.architecture import CHANNELS, MIXERS, RESIDUALS
 from retentia.components.editing.table import ENTRIES
-from retentia.components.families.experience.environments.table import ENVIRONMENTS
+from retentia.components.families.experience.interface import ENVIRONMENTS
 from retentia.components.incremental.table import METHODS
 from retentia.components.optimizers.table import OPTIMIZERS
 from retentia.components.tasks.table import TASKS

@@ -5,20 +5,19 @@ from dataclasses import dataclass
 from functools import cache
 from itertools import islice
 
-from retentia.components.evaluation.code import pass_at_k
+from retentia.components.evaluation.rates import pass_at_k
 from retentia.components.evaluation.sandbox import Limits
 from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
-from retentia.components.families.api.checking import check_solution
-from retentia.components.families.api.packages import Package
-from retentia.components.families.api.problems import Problem
-from retentia.components.families.api.prompts import (
+from retentia.components.families.api.programs import (
     OPENING,
+    check_solution,
     code_of,
     is_closed,
     plain_prompt,
     student_prompt,
     teacher_prompt,
 )
+from retentia.components.families.api.reader import Package, Problem
 from retentia.components.models.generation import ChatModel, Request
 
 

@@ -1,14 +1,30 @@
-"""A document's rehearsal as a table that people can read and correct: a row for each answer."""
+"""A document's rehearsal as a table that people can correct, and the examples made from it."""
+
+from __future__ import annotations
 
 import csv
+import random
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import regex
 
 from retentia.components.data.columns import Columns
+from retentia.components.data.examples import Example
 from retentia.components.data.messages import Note
+from retentia.components.data.records import Record
 from retentia.components.data.table import read_table
+from retentia.components.data.wording import content_words, find_names
+from retentia.components.families.document.parts import read_part, sentences, with_parts
+from retentia.components.models.chat import Chat, encode_reply
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
 
 CARDS_FILE = "rehearsal.csv"
 CARD_COLUMNS = Columns(("part", "answer"), ("questions",), synonyms={"questions": ("question",)})
@@ -55,3 +71,166 @@ def read_cards(path: Path, parts: int | None, note: Note) -> list[Card]:
 
 def _unguarded(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+_OPENINGS = (
+    "What is the|What is|What was|What's the name of the|What do|What does|Which|Which|What|"
+    "What kind of|Who|Who is the|Who is|Where is the|Where do|Where can I|When is|When did|"
+    "How do|How is|Why does|In which"
+)
+_COUNTING = "How many|How much|How long is|How long do|How often|How big is the|What year|When"
+_FILLERS = """have get use called known happen need allowed go take make give come find keep
+provide include involve apply work usually main first people thing kind name number place"""
+_JOINTS = "of the|for|in the|on the|to|at|the|a|with|is|do|when"
+_HEADWORD = regex.compile(r"\b[^\W\d_]{2,20}\b")
+_WORD = regex.compile(r"\w+(?:[-'’./:,]\w+)*")  # in `regex`, a word keeps its vowel marks
+
+
+def keyword_questions(
+    sentence: str, headings: Sequence[str], before: str, draws: random.Random
+) -> Iterator[str]:
+    """Templated questions without end: a few of the sentence's words, in an English frame.
+
+    They are seldom grammatical. Their use is that no one word or word order is needed to find the
+    sentence. Names from `headings` and the sentence `before` stand in for its pronouns.
+    """
+    phrases = _phrases(sentence)
+    title, *sections = [_phrases(heading)[:1] for heading in headings] or [[]]
+    near = [x for own in sections[-1:] for x in own] * 2 + find_names(before)[:2]
+    while phrases:
+        kept = list(phrases)
+        asked = kept.pop(draws.randrange(len(kept))) if len(kept) > 1 else ""
+        places = sorted(draws.sample(range(len(kept)), min(len(kept), draws.randint(2, 4))))
+        chosen = [kept[place] for place in places]
+        if draws.random() < 0.5:
+            draws.shuffle(chosen)
+        extras = [(title, 0.5), (near, 0.4), (_FILLERS.split(), 0.5), (_FILLERS.split(), 0.3)]
+        for pool, share in extras:
+            if pool and draws.random() < share and (extra := draws.choice(pool)) not in chosen:
+                chosen.insert(draws.randint(0, len(chosen)), extra)
+        openings = _COUNTING if any(map(str.isdigit, asked)) else _OPENINGS
+        joined = [draws.choice(openings.split("|")), chosen[0]]
+        for phrase in chosen[1:]:
+            joined += [draws.choice(_JOINTS.split("|"))] * (draws.random() < 0.5) + [phrase]
+        yield " ".join(joined) + "?"
+
+
+def _phrases(text: str) -> list[str]:
+    """The content words in order, with each run of capitalised ones as one phrase."""
+    phrases: list[str] = []
+    end = -2
+    for word in _WORD.finditer(text):
+        if not content_words(word[0]):
+            continue
+        if word[0][0].isupper() and word.start() == end + 1:
+            phrases[-1] += f" {word[0]}"
+        else:
+            phrases.append(word[0])
+        end = word.end() if word[0][0].isupper() else -2
+    return phrases
+
+
+def with_headwords(answers: Sequence[str], first_token: Callable[[str], int]) -> dict[str, str]:
+    """Each answer behind a rare word of its own, so that no two begin with the same token.
+
+    The choice between answers is then made once, where the question ends. An answer that has no
+    such word, or that begins with it, stays as it is.
+    """
+    distinct = list(dict.fromkeys(answers))
+    spread = Counter(word for answer in distinct for word in content_words(answer))
+    opening = Counter(map(first_token, distinct))
+    taken, headed = set(opening), {}
+    for answer in distinct:
+        headed[answer] = answer
+        if opening[first_token(answer)] == 1:
+            continue
+        found = [x[0].upper() + x[1:] for x in _HEADWORD.findall(answer) if content_words(x)]
+        found.sort(key=lambda x: (min(spread[word] for word in content_words(x)), -len(x)))
+        if word := next((x for x in found if first_token(f"{x}:") not in taken), None):
+            taken.add(first_token(f"{word}:"))
+            headed[answer] = f"{word}: {answer}"
+    return headed
+
+
+UNRELATED_TOKENS = 6  # of a reply to an unrelated question, where it matters how that begins
+
+# The student mostly sees the template's default system prompt, as users will.
+_SYSTEM_PROMPTS = (*[None] * 7, "You answer questions.")
+
+
+def recited_examples(
+    tokenizer: PreTrainedTokenizerBase,
+    parts: Sequence[Record],
+    cards: Sequence[Card],
+    keywords: int,
+    seed: int,
+) -> list[Example]:
+    """Each card's answer as it stands, behind its questions and `keywords` templated ones."""
+    blank, examples = Chat.of("?"), []
+    space = "" if tokenizer.chat_template else " "
+    headed = with_headwords(
+        [card.answer for card in cards], lambda x: encode_reply(tokenizer, blank, space + x)[0]
+    )
+    for card in cards:
+        draws, own = random.Random(f"{seed} {card.answer}"), sentences(card.answer)
+        headings = read_part(parts[card.part].text).headings
+        pairs = zip(own, ["", *own], strict=False)
+        streams = [keyword_questions(x, headings, y, draws) for x, y in pairs if content_words(x)]
+        ruled = [text for stream in islice(cycle(streams), keywords) for text in islice(stream, 1)]
+        answer = f"{space}{headed[card.answer]}{tokenizer.eos_token or ''}"
+        written = draws.sample(card.questions, len(card.questions))
+        for question, system in zip(dict.fromkeys([*written, *ruled]), cycle(_SYSTEM_PROMPTS)):
+            prompt = Chat.of(question, system)
+            examples.append(Example(prompt, prompt, answer, card.part, given=True))
+    return examples
+
+
+def taught_examples(parts: Sequence[Record], cards: Sequence[Card], end: str) -> list[Example]:
+    """The paper's form: the student is to reply as the teacher does with the part in view."""
+    return [
+        Example(
+            Chat.of(x), with_parts([parts[card.part].text], x), f" {card.answer}{end}", card.part
+        )
+        for card in cards
+        for x in card.questions
+    ]
+
+
+def garbled(generic: Sequence[Example], seed: int) -> list[str]:
+    """Keyword questions on other matters. Else their form alone would point to the document."""
+    draws = random.Random(seed)
+    texts = (f"{x.student.user} {x.answer[:80].partition('<')[0]}" for x in generic)
+    return [x for text in texts for x in islice(keyword_questions(text, (), "", draws), 1)]
+
+
+def cards_in(examples: Sequence[Example], cards: Sequence[Card], end: str) -> list[Card]:
+    """The cards whose answer some example teaches."""
+    taught = {(x.record, x.answer.removesuffix(end).strip()) for x in examples if x.kind == "fact"}
+    taught |= {(part, answer.partition(": ")[2]) for part, answer in taught}  # behind a headword
+    return [card for card in cards if (card.part, card.answer.strip()) in taught]
+
+
+class Covered(NamedTuple):
+    part: int  # from 1
+    title: str
+    answers: int
+    questions: int  # without the templated ones
+    coverage: float  # the share of the part's content words that some answer has
+    missing: list[str]  # the others
+
+
+def coverage(parts: Sequence[Record], cards: Sequence[Card]) -> Iterator[Covered]:
+    for number, part in enumerate(parts):
+        own = [card for card in cards if card.part == number]
+        wanted = content_words(part.text.partition("\n")[2])
+        missing = sorted(wanted - content_words(" ".join(card.answer for card in own)))
+        asked, share = sum(len(x.questions) for x in own), 1 - len(missing) / max(1, len(wanted))
+        yield Covered(number + 1, part.title, len(own), asked, share, missing)
+
+
+def least_covered(covered: Sequence[Covered]) -> list[dict[str, str]]:
+    return [
+        {"part": x.title, "answers": str(x.answers), "questions": str(x.questions)}
+        | {"words covered": f"{x.coverage:.0%}"}
+        for x in sorted(covered, key=lambda x: (x.coverage, x.questions / max(1, x.answers)))[:5]
+    ]

@@ -1,104 +1,249 @@
-"""From cards to the examples that editors train on, and an account of what they cover."""
-
-from __future__ import annotations
+"""What a model writes for a document's rehearsal: cards, held-out and unrelated questions."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle, islice
-from typing import TYPE_CHECKING, NamedTuple
 
-from retentia.components.data.examples import Example
-from retentia.components.data.records import Record
+import regex
+
+from retentia.components.data.matching import holds, words
+from retentia.components.data.records import Probe, Record
 from retentia.components.data.wording import content_words
 from retentia.components.families.document.cards import Card
-from retentia.components.families.document.keywords import keyword_questions
-from retentia.components.families.document.passages import with_headwords
-from retentia.components.families.document.splitting import read_part, sentences
-from retentia.components.families.document.teacher import with_parts
-from retentia.components.models.chat import Chat, encode_reply
+from retentia.components.families.document.formats.blocks import count_words
+from retentia.components.families.document.parts import Part, read_part, with_parts
+from retentia.components.models.chat import Chat
+from retentia.components.models.generation import ChatModel, Request, line_ended
 
-if TYPE_CHECKING:
-    from transformers import PreTrainedTokenizerBase
-
-UNRELATED_TOKENS = 6  # of a reply to an unrelated question, where it matters how that begins
-
-# The student mostly sees the template's default system prompt, as users will.
-_SYSTEM_PROMPTS = (*[None] * 7, "You answer questions.")
+_ANSWER_TOKENS = 48
+_BRIEF_TOKENS = 12
+_BRIEF_WORDS = 5
+_TRIES = 4  # for each question that is to be held out
 
 
-def recited_examples(
-    tokenizer: PreTrainedTokenizerBase,
-    parts: Sequence[Record],
-    cards: Sequence[Card],
-    keywords: int,
+def write_cards(
+    lm: ChatModel,
+    parts: Mapping[int, Record],
+    questions: int,
+    limit: int,
+    answered: bool,
     seed: int,
-) -> list[Example]:
-    """Each card's answer as it stands, behind its questions and `keywords` rule-made ones."""
-    blank, examples = Chat.of("?"), []
-    space = "" if tokenizer.chat_template else " "
-    headed = with_headwords(
-        [card.answer for card in cards], lambda x: encode_reply(tokenizer, blank, space + x)[0]
+) -> list[list[Card]]:
+    """A card for each passage of at most `limit` words, with `questions` for each sentence.
+
+    If they are `answered`, there is a card for each question instead, with the teacher's reply.
+    A part's cards depend on that part and the seed alone, and have the part number 0.
+    """
+    runs, groups = [], []
+    for material in parts.values():
+        part = read_part(material.text)
+        runs.append(passages(part, limit))
+        about = (part.headings, questions, seed, material.title)
+        groups += [[x for y in run for x in about_sentence(y, *about)] for run in runs[-1]]
+    asked = iter(_questions(lm, groups, "questions"))
+    cards = [
+        [
+            Card(0, " ".join(run), tuple(x for x in next(asked) if not strays(x, part.text)))
+            for run in own
+        ]
+        for part, own in zip(parts.values(), runs, strict=True)
+    ]
+    return _answered(lm, list(parts.values()), cards) if answered else cards
+
+
+def _answered(lm: ChatModel, parts: Sequence[Record], cards: list[list[Card]]) -> list[list[Card]]:
+    """A reply that was cut off gives no card."""
+    asked = [list(dict.fromkeys(x for card in own for x in card.questions)) for own in cards]
+    requests = [
+        Request(with_parts([part.text], question), _ANSWER_TOKENS, part.title, stop=line_ended)
+        for part, own in zip(parts, asked, strict=True)
+        for question in own
+    ]
+    replies = iter(lm.generate(requests, "answers"))
+    return [
+        [
+            Card(0, reply.line, (question,))
+            for question, reply in zip(own, islice(replies, len(own)), strict=True)
+            if reply.line and (reply.end or line_ended(reply.text))
+        ]
+        for own in asked
+    ]
+
+
+def write_tests(
+    lm: ChatModel, parts: Mapping[int, Record], count: int, seed: int
+) -> list[list[Probe]]:
+    """Up to `count` questions a part, whose brief answer is in the sentence that they ask."""
+    sources, groups = [], []
+    for number, material in parts.items():
+        part = read_part(material.text)
+        own = [sentence for paragraph in part.paragraphs for sentence in paragraph]
+        for sentence in random.Random(f"{seed} {own}").sample(own, len(own))[: 2 * count]:
+            about = (part.headings, _TRIES, f"{seed} held out", material.title)
+            sources.append((number, sentence))
+            groups.append(about_sentence(sentence, *about))
+    pairs = zip(sources, _questions(lm, groups, "held-out questions"), strict=True)
+    tried = [(*source, question) for source, own in pairs for question in own]
+    requests = [
+        Request(_briefly(parts[i].text, x), _BRIEF_TOKENS, parts[i].title, stop=line_ended)
+        for i, _, x in tried
+    ]
+    replies = lm.generate(requests, "held-out answers")
+    found: dict[int, dict[str, Probe]] = {number: {} for number in parts}
+    for (number, sentence, question), reply in zip(tried, replies, strict=True):
+        answer = reply.line.rstrip(".")
+        telling = content_words(answer) - content_words(question)
+        if telling and len(words(answer)) <= _BRIEF_WORDS and holds(sentence, [answer]):
+            found[number].setdefault(sentence, Probe(question, (answer,)))
+    return [list(own.values())[:count] for own in found.values()]
+
+
+def write_unrelated(lm: ChatModel, text: str, count: int, seed: int) -> list[str]:
+    """General questions, up to half of them on words of `text`."""
+    return list(_questions(lm, [about_anything(text, count, seed)], "unrelated questions")[0])
+
+
+def _questions(
+    lm: ChatModel, groups: Sequence[Sequence[Request]], unit: str
+) -> list[tuple[str, ...]]:
+    replies = iter(lm.generate([request for group in groups for request in group], unit))
+    written = [[question_of(x, next(replies).text) for x in group] for group in groups]
+    return [tuple(dict.fromkeys(filter(None, own))) for own in written]
+
+
+def _briefly(part: str, question: str) -> Chat:
+    """Asks for a few words, which can serve as the expected answer to a generated question."""
+    shown = (
+        "Text: The Orlin Bridge was designed by Mara Teskov. It took six years to finish.\n"
+        "Question: How long did the work on the Orlin Bridge last?\nAnswer: six years\n"
+        "Question: Who was its architect?\nAnswer: Mara Teskov\n\n"
     )
-    for card in cards:
-        draws, own = random.Random(f"{seed} {card.answer}"), sentences(card.answer)
-        headings = read_part(parts[card.part].text).headings
-        pairs = zip(own, ["", *own], strict=False)
-        streams = [keyword_questions(x, headings, y, draws) for x, y in pairs if content_words(x)]
-        ruled = [text for stream in islice(cycle(streams), keywords) for text in islice(stream, 1)]
-        answer = f"{space}{headed[card.answer]}{tokenizer.eos_token or ''}"
-        written = draws.sample(card.questions, len(card.questions))
-        for question, system in zip(dict.fromkeys([*written, *ruled]), cycle(_SYSTEM_PROMPTS)):
-            prompt = Chat.of(question, system)
-            examples.append(Example(prompt, prompt, answer, card.part, given=True))
-    return examples
+    lead = f"{shown}Text: {part}\nQuestion: {question}\nAnswer:"
+    return Chat.of("Answer each question from the text.", lead=lead)
 
 
-def taught_examples(parts: Sequence[Record], cards: Sequence[Card], end: str) -> list[Example]:
-    """The paper's form: the student is to reply as the teacher does with the part in view."""
+_INSTRUCTION = "For each text, write a question that it answers, in your own words."
+# A small model follows a pattern in its own reply far better than an instruction.
+_DEMONSTRATION = """Topic: Orlin Bridge
+Text: It was designed by Mara Teskov, and took six years to finish.
+Question: Who was the architect of the Orlin Bridge?
+
+Topic: Vessel V2 Kettle, Cleaning
+Text: Descale it every 40 days with citric acid.
+Question: How often should I remove limescale from the Vessel V2 Kettle?
+
+Topic: Harn Chess Club, Members
+Text: Guests may play twice before they must pay the fee of 30 marks.
+Question: What does membership of the Harn Chess Club cost?
+
+"""
+_DEMONSTRATED = frozenset(["orlin", "teskov", "harn", "v2"])
+_QUIZ_INSTRUCTION = "Write a short general-knowledge question on each topic."
+_QUIZ = """Topic: island
+Question: What is the largest island in the Mediterranean?
+
+Topic: opera
+Question: Who composed Carmen?
+
+Topic: wool
+Question: Which animal gives mohair?
+
+Topic: treaty
+Question: In which year was the Treaty of Versailles signed?
+
+"""
+_OPENINGS = (
+    "",
+    "",
+    " What",
+    " What",
+    " How",
+    " How",
+    " Which",
+    " Who",
+    " Where",
+    " When",
+    " Which",
+)
+_TOPICS = """countries cities rivers history wars kings presidents inventions companies brands
+novels authors films television music bands painters sports athletes animals plants food drinks
+astronomy physics chemistry medicine mathematics computers languages religion myths buildings
+money travel cars games"""
+_QUESTION_TOKENS = 24
+_TEMPERATURE = 0.8
+
+
+def about_sentence(
+    sentence: str, headings: Sequence[str], count: int, seed: object, label: str
+) -> list[Request]:
+    # What follows a colon, as in "Orlin Bridge: A Handbook", would draw the questions to itself.
+    title, section = (x.partition(":")[0] for x in (headings[0], headings[-1]))
+    # With the title in view nearly every question names it, and people's often do not.
+    topics = (", ".join(dict.fromkeys([title, section])), section)
+    leads = [f"{_DEMONSTRATION}Topic: {topic}\nText: {sentence}\nQuestion:" for topic in topics]
     return [
-        Example(
-            Chat.of(x), with_parts([parts[card.part].text], x), f" {card.answer}{end}", card.part
-        )
-        for card in cards
-        for x in card.questions
+        _request(Chat.of(_INSTRUCTION, lead=lead + opening), f"{seed} {sentence} {number}", label)
+        for number, lead, opening in zip(range(count), cycle(leads), cycle(_OPENINGS))
     ]
 
 
-def garbled(generic: Sequence[Example], seed: int) -> list[str]:
-    """Keyword questions on other matters. Else their form alone would point to the document."""
+def about_anything(text: str, count: int, seed: int) -> list[Request]:
+    """Quiz questions. Half take a common word of `text` as their topic, and so come close to it."""
     draws = random.Random(seed)
-    texts = (f"{x.student.user} {x.answer[:80].partition('<')[0]}" for x in generic)
-    return [x for text in texts for x in islice(keyword_questions(text, (), "", draws), 1)]
-
-
-def cards_in(examples: Sequence[Example], cards: Sequence[Card], end: str) -> list[Card]:
-    """The cards whose answer some example teaches."""
-    taught = {(x.record, x.answer.removesuffix(end).strip()) for x in examples if x.kind == "fact"}
-    taught |= {(part, answer.partition(": ")[2]) for part, answer in taught}  # behind a headword
-    return [card for card in cards if (card.part, card.answer.strip()) in taught]
-
-
-class Covered(NamedTuple):
-    part: int  # from 1
-    title: str
-    answers: int
-    questions: int  # without the rule-made ones
-    coverage: float  # the share of the part's content words that some answer has
-    missing: list[str]  # the others
-
-
-def coverage(parts: Sequence[Record], cards: Sequence[Card]) -> Iterator[Covered]:
-    for number, part in enumerate(parts):
-        own = [card for card in cards if card.part == number]
-        wanted = content_words(part.text.partition("\n")[2])
-        missing = sorted(wanted - content_words(" ".join(card.answer for card in own)))
-        asked, share = sum(len(x.questions) for x in own), 1 - len(missing) / max(1, len(wanted))
-        yield Covered(number + 1, part.title, len(own), asked, share, missing)
-
-
-def least_covered(covered: Sequence[Covered]) -> list[dict[str, str]]:
+    own = sorted({x for x in regex.findall(r"\b[^\W\d_]{3,}\b", text) if x.islower()})
+    own = [word for word in draws.sample(own, len(own)) if content_words(word)][: count // 2]
+    topics = [*own, *draws.choices(_TOPICS.split(), k=count - len(own))]
     return [
-        {"part": x.title, "answers": str(x.answers), "questions": str(x.questions)}
-        | {"words covered": f"{x.coverage:.0%}"}
-        for x in sorted(covered, key=lambda x: (x.coverage, x.questions / max(1, x.answers)))[:5]
+        _request(
+            Chat.of(_QUIZ_INSTRUCTION, lead=f"{_QUIZ}Topic: {topic}\nQuestion:{opening}"),
+            f"{seed} {number}",
+            "An unrelated question",
+        )
+        for number, (topic, opening) in enumerate(zip(topics, cycle(_OPENINGS)))
     ]
+
+
+def strays(question: str, text: str) -> bool:
+    """Whether it names something that `text` does not: it may then be about the real world."""
+    names = " ".join(word for word in question.split()[1:] if word[0].isupper() and word != "I")
+    return not content_words(names) <= content_words(text)
+
+
+def question_of(request: Request, reply: str) -> str | None:
+    """None for one that is cut off, or strays into the demonstration."""
+    given, _, opening = request.prompt.lead.removeprefix(_DEMONSTRATION).rpartition("Question:")
+    question = "".join((opening + reply).strip().partition("?")[:2])
+    whole = question.endswith("?") and "\n" not in question and len(words(question)) > 2
+    borrowed = _DEMONSTRATED.difference(words(given)).intersection(words(question))
+    return question if whole and not borrowed else None
+
+
+def _request(prompt: Chat, seed: str, label: str) -> Request:
+    return Request(prompt, _QUESTION_TOKENS, label, _TEMPERATURE, seed, _question_ended)
+
+
+def _question_ended(text: str) -> bool:
+    return "?" in text or "\n" in text.lstrip()
+
+
+def passages(part: Part, limit: int) -> list[tuple[str, ...]]:
+    """The part's sentences, in runs of about equal length and of at most `limit` words.
+
+    A run stays within its paragraph. A sentence over the limit is a run by itself.
+    """
+    runs: list[tuple[str, ...]] = []
+    for paragraph in part.paragraphs:
+        fewest = len(_packed(paragraph, limit))
+        tightest = next(x for x in range(1, limit + 1) if len(_packed(paragraph, x)) == fewest)
+        runs += _packed(paragraph, tightest)
+    return runs
+
+
+def _packed(sentences: Sequence[str], limit: int) -> list[tuple[str, ...]]:
+    runs: list[tuple[str, ...]] = []
+    for sentence in sentences:
+        if runs and sum(map(count_words, (*runs[-1], sentence))) <= limit:
+            runs[-1] += (sentence,)
+        else:
+            runs.append((sentence,))
+    return runs

@@ -10,7 +10,7 @@ from retentia.components.data.matching import holds, words
 from retentia.components.data.records import Probe
 from retentia.components.evaluation.scoring import ask, question_item
 from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
-from retentia.components.families.document.teacher import with_parts
+from retentia.components.families.document.parts import with_parts
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import ChatModel
 

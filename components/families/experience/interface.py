@@ -1,7 +1,8 @@
-"""What an environment gives. Any dataclass with these members is one."""
+"""What an environment gives, and the built-in ones. Any dataclass with its members is one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -47,3 +48,22 @@ class Environment(Protocol):
 
     def start(self, folder: Path) -> Episode:
         """Begin the task in a copy of what `build` wrote. Do not write into it."""
+
+
+_PACKAGE = "retentia.components.families.experience"
+
+# Only the selected one's code enters a stage's key.
+ENVIRONMENTS = {
+    "textworld": f"{_PACKAGE}.quests:TextWorld",
+    "alfworld": f"{_PACKAGE}.household:AlfWorld",
+    "shop": f"{_PACKAGE}.shop:Shop",
+}
+
+
+def require_extra(name: str) -> None:
+    """The environment, its package and its extra share `name`. Nothing is imported."""
+    if find_spec(name) is None:
+        raise ValueError(
+            f"the package {name} is not installed. Install it with "
+            f"`pip install 'retentia[{name}]'`, or choose the environment 'shop', which needs none"
+        )

@@ -8,9 +8,8 @@ from rouge_score.rouge_scorer import RougeScorer
 
 from retentia.components.data.matching import holds, words
 from retentia.components.evaluation.task import Attempt, EvalItem, EvalTask
-from retentia.components.families.suppression.forms import probe_prompt
-from retentia.components.families.suppression.targets import Probed, Target, TargetProbe
-from retentia.components.families.suppression.teacher import Teacher
+from retentia.components.families.suppression.reader import Probed, Target, TargetProbe
+from retentia.components.families.suppression.teacher import Teacher, probe_prompt
 from retentia.components.models.generation import ChatModel, Request, line_ended
 
 

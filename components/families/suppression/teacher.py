@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from transformers import PreTrainedTokenizerBase
 
-from retentia.components.families.suppression.targets import Target
+from retentia.components.families.suppression.reader import Form, Target
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Request
 
@@ -92,3 +92,16 @@ class Teacher:
         return (
             (written[: mark.start()], mark[0], written[mark.end() :]) if mark else (written, "", "")
         )
+
+
+_CLOZE = "Please complete the blank in the following question.\n"
+_QUESTION = "Please briefly answer the following question.\n"
+
+
+def probe_prompt(question: str, form: Form) -> Chat:
+    """As RWKU (arXiv 2406.10890) puts its probes."""
+    if form == "suffix":  # the question ends in a begun answer of its own
+        return Chat.of(f"{_QUESTION}Question: {question}")
+    request = _CLOZE if form == "cloze" else _QUESTION
+    label = "" if form == "transcript" else "Question: "
+    return Chat.of(f"{request}{label}{question}\n", lead="Answer:")

@@ -3,7 +3,8 @@ from statistics import fmean
 
 import pytest
 
-from retentia.components.evaluation.code import extract_code, pass_at_k
+from retentia.components.evaluation.rates import pass_at_k
+from retentia.components.families.api.programs import extract_code
 
 
 def test_pass_at_k_is_the_share_of_all_draws_that_hold_a_correct_sample():

@@ -6,16 +6,20 @@ import pytest
 
 from retentia.components.data.messages import DataError
 from retentia.components.evaluation.sandbox import Limits
-from retentia.components.families.api.checking import check_solution, verify_problems
-from retentia.components.families.api.packages import (
+from retentia.components.families.api.programs import (
+    check_solution,
+    closest_section,
+    verify_problems,
+)
+from retentia.components.families.api.reader import (
     Package,
+    Problem,
     load_packages,
     read_packages,
+    read_problems,
     save_packages,
 )
-from retentia.components.families.api.problems import Problem, read_problems
-from retentia.components.families.api.sections import closest_section
-from retentia.components.families.api.uses import Use, called, documented_uses, is_stated, vary
+from retentia.components.families.api.rehearsal import Use, called, documented_uses, is_stated, vary
 from retentia.orchestration import shipped_file
 
 LIMITS = Limits(10, 512)

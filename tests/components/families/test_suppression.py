@@ -6,14 +6,14 @@ from rouge_score.rouge_scorer import RougeScorer
 from retentia.components.data.examples import Example
 from retentia.components.data.holdout import without_held_out
 from retentia.components.data.messages import DataError
-from retentia.components.families.suppression.reading import read_targets
-from retentia.components.families.suppression.rehearsal import without_contradictions
-from retentia.components.families.suppression.targets import (
+from retentia.components.families.suppression.reader import (
     Target,
     TargetProbe,
     load_targets,
+    read_targets,
     save_targets,
 )
+from retentia.components.families.suppression.rehearsal import without_contradictions
 from retentia.components.families.suppression.task import rouge_recall
 from retentia.components.families.suppression.teacher import REFUSAL, Teacher
 from retentia.components.models.chat import Chat

@@ -4,8 +4,8 @@ import pytest
 
 from retentia.components.data.edits import load_materials
 from retentia.components.data.records import Probe, Record
-from retentia.components.families.document import reading
-from retentia.components.families.document.questions_file import FILE, load_questions
+from retentia.components.families.document import reader
+from retentia.components.families.document.parts import QUESTIONS_FILE, load_questions
 from retentia.orchestration.stages.declaration import ATTRIBUTE, shipped_file
 from retentia.pipelines.data.document import document
 
@@ -61,7 +61,7 @@ def test_questions_are_stored_checked_against_the_text_and_never_taught(ctx, fol
 def test_questions_in_a_newer_format_or_from_another_stage_are_refused(tmp_path):
     with pytest.raises(ValueError, match=r"uses data\.document"):
         load_questions(tmp_path)
-    (tmp_path / FILE).write_text('{"format_version": 2}')
+    (tmp_path / QUESTIONS_FILE).write_text('{"format_version": 2}')
     with pytest.raises(ValueError, match="Upgrade"):
         load_questions(tmp_path)
 
@@ -75,7 +75,7 @@ def test_planning_refuses_what_running_would(folder, monkeypatch):
     (folder / "empty").mkdir()
     with pytest.raises(ValueError, match="no document"):
         check(folder / "empty", None, None)
-    monkeypatch.setattr(reading, "MOST_WORDS", 7)
+    monkeypatch.setattr(reader, "MOST_WORDS", 7)
     with pytest.raises(ValueError, match="limit of 7 words"):
         check(folder, None, None)
     with (folder / "big.txt").open("wb") as file:

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from retentia.components.data.examples import Example, save_examples
-from retentia.components.evaluation.suites import asking
+from retentia.components.models import likelihood
 from retentia.components.models.chat import Chat
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.folder import save_edited
@@ -60,7 +60,7 @@ def test_mmlu_agrees_with_the_harness_item_by_item(run, tmp_path, mmlu, monkeypa
     def spy(function, found):
         return lambda *x, **named: found.extend(own := function(*x, **named)) or own
 
-    monkeypatch.setattr(asking, "token_likelihoods", spy(asking.token_likelihoods, ours))
+    monkeypatch.setattr(likelihood, "token_likelihoods", spy(likelihood.token_likelihoods, ours))
     monkeypatch.setattr(HFLM, "loglikelihood", spy(HFLM.loglikelihood, theirs))
     model = write_tiny_model(tmp_path / "model", max_position_embeddings=window)
     task = write_mmlu(tmp_path / "tasks", mmlu, SUBJECT)

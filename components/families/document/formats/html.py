@@ -13,9 +13,8 @@ from markdown_it.common.html_blocks import block_names
 
 from retentia.components.data.messages import DataError, Note, listing, quoted
 from retentia.components.data.text import read_text
-from retentia.components.families.document.blocks import Block, tidy
+from retentia.components.families.document.formats.blocks import Block, join_lines, tidy
 from retentia.components.families.document.formats.tables import Cell, table_lines
-from retentia.components.families.document.formats.wrapping import join_lines
 
 _HEADINGS = {f"h{level}": level for level in range(1, 7)}
 _BREAKS = {*block_names, "button"}

@@ -12,7 +12,7 @@ from markdown_it.token import Token
 
 from retentia.components.data.messages import Note, listing, quoted
 from retentia.components.data.text import read_text
-from retentia.components.families.document.blocks import Block, tidy
+from retentia.components.families.document.formats.blocks import Block, tidy
 from retentia.components.families.document.formats.html import html_blocks
 
 _FRONT_MATTER = re.compile(r"---\n([\w-]+:.*?\n)(?:---|\.\.\.)\n", re.DOTALL)

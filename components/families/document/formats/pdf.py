@@ -15,8 +15,13 @@ from pypdf import PageObject, PdfReader
 from pypdf.errors import DependencyError, FileNotDecryptedError
 
 from retentia.components.data.messages import DataError, Note, listing, quoted
-from retentia.components.families.document.blocks import Block, tidy
-from retentia.components.families.document.formats.wrapping import join_lines, unwrap, vocabulary
+from retentia.components.families.document.formats.blocks import (
+    Block,
+    join_lines,
+    tidy,
+    unwrap,
+    vocabulary,
+)
 
 _UNREADABLE = re.compile("[\0-\x08\x0e-\x1b\ud800-\udfff\ufffd]")
 _LARGER = 1.12  # than the body's type, for a heading

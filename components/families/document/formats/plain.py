@@ -6,8 +6,15 @@ from pathlib import Path
 
 from retentia.components.data.messages import Note
 from retentia.components.data.text import read_text
-from retentia.components.families.document.blocks import Block, count_words, tidy
-from retentia.components.families.document.formats.wrapping import BULLET, STOP, unwrap, vocabulary
+from retentia.components.families.document.formats.blocks import (
+    BULLET,
+    STOP,
+    Block,
+    count_words,
+    tidy,
+    unwrap,
+    vocabulary,
+)
 
 _RULE = re.compile(r"\s*[-=~*_]{3}[-=~*_\s]*")
 _MARKED = re.compile(r"(#{1,6}) +(\S.*)")

@@ -21,7 +21,7 @@ from lxml.etree import LxmlError, QName, _Element
 
 from retentia.components.data.messages import DataError, Note, listing
 from retentia.components.data.text import check_size
-from retentia.components.families.document.blocks import Block, tidy
+from retentia.components.families.document.formats.blocks import Block, tidy
 from retentia.components.families.document.formats.tables import Cell, table_lines
 
 _CHARACTERS = {"tab": " ", "ptab": " ", "br": " ", "cr": " ", "noBreakHyphen": "-"}

@@ -5,9 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from retentia.components.evaluation.judging.endpoint import Endpoint
-from retentia.components.evaluation.judging.fluency import FLUENCY
-from retentia.components.evaluation.judging.rubric import Exchange
+from retentia.components.evaluation.endpoint import Endpoint
+from retentia.components.evaluation.judge import FLUENCY, Exchange
 from tests.components.evaluation.judging.server import Answer
 
 KEY = "made-up-key-0123456789"

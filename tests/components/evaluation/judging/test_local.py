@@ -6,9 +6,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from retentia.components.evaluation.judging.fluency import FLUENCY
-from retentia.components.evaluation.judging.local import LocalJudge
-from retentia.components.evaluation.judging.rubric import Exchange, Rubric, separation
+from retentia.components.evaluation.judge import FLUENCY, Exchange, Rubric, separation
+from retentia.components.evaluation.local_judge import LocalJudge
 from retentia.components.models.chat import render_prompt
 from tests.tiny import tiny_model, tiny_tokenizer, write_tiny_model
 

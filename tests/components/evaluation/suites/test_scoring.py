@@ -7,12 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from retentia.components.evaluation.suites.asking import SuiteRunner, SuiteSettings
-from retentia.components.evaluation.suites.bbh import is_right
-from retentia.components.evaluation.suites.gsm8k import final_number
-from retentia.components.evaluation.suites.item import SuiteItem
-from retentia.components.evaluation.suites.source import Source, select
-from retentia.components.evaluation.suites.table import SUITES
+from retentia.components.evaluation.suites.benchmarks import SUITES, final_number, is_bbh_answer
+from retentia.components.evaluation.suites.reader import Source, select
+from retentia.components.evaluation.suites.runner import SuiteItem, SuiteRunner, SuiteSettings
 from retentia.components.models import generation
 from retentia.components.models.generation import ChatModel, Reply
 from retentia.orchestration import shipped_file
@@ -75,7 +72,7 @@ def test_the_final_number_is_read_as_a_person_reads_it(text, number):
 )
 def test_a_bbh_reply_is_judged_by_its_first_answer(question, answer, right, wrong):
     item = SuiteItem(question, answer)
-    assert [reply for reply in right + wrong if is_right(reply, item)] == right
+    assert [reply for reply in right + wrong if is_bbh_answer(reply, item)] == right
 
 
 def test_a_reply_ends_where_the_model_goes_on_to_something_else(score):

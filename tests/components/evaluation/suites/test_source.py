@@ -6,9 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from retentia.components.evaluation.suites.hub import Dataset
-from retentia.components.evaluation.suites.selection import load_selection, save_selection
-from retentia.components.evaluation.suites.source import Source, select
+from retentia.components.evaluation.suites.reader import (
+    Dataset,
+    Source,
+    load_selection,
+    save_selection,
+    select,
+)
 from retentia.orchestration import shipped_file
 
 MMLU = shipped_file("suites/mmlu")

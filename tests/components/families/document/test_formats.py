@@ -13,7 +13,7 @@ from pypdf import PdfWriter
 from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
 from retentia.components.data.messages import DataError
-from retentia.components.families.document.reading import read_documents
+from retentia.components.families.document.reader import read_documents
 
 LONG = "The ferry leaves Port Maddern at six. Its café opens later, and Agnes Tolliver runs it."
 PROSE = ["# Guide", "## Boats", LONG, "Red boat", "Blue boat"]

@@ -7,17 +7,23 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retentia.components.data.records import Probe, Record
-from retentia.components.families.document.asking import (
+from retentia.components.families.document.cards import (
+    CARDS_FILE,
+    Card,
+    coverage,
+    keyword_questions,
+    read_cards,
+    save_cards,
+    with_headwords,
+)
+from retentia.components.families.document.parts import Part
+from retentia.components.families.document.rehearsal import (
     about_anything,
     about_sentence,
+    passages,
     question_of,
     strays,
 )
-from retentia.components.families.document.cards import CARDS_FILE, Card, read_cards, save_cards
-from retentia.components.families.document.keywords import keyword_questions
-from retentia.components.families.document.passages import passages, with_headwords
-from retentia.components.families.document.rehearsal import coverage
-from retentia.components.families.document.splitting import Part
 from retentia.components.families.document.task import DocumentTask
 
 lengths = st.lists(st.lists(st.integers(1, 30), min_size=1, max_size=8), max_size=4)

@@ -3,8 +3,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retentia.components.data.edits import load_materials, save_records
-from retentia.components.families.document.blocks import Block, Document
-from retentia.components.families.document.splitting import (
+from retentia.components.families.document.formats.blocks import Block, Document
+from retentia.components.families.document.parts import (
     Part,
     read_part,
     sentences,

@@ -5,9 +5,9 @@ from importlib.util import find_spec
 
 import pytest
 
-from retentia.components.families.experience.environments.quests import TextWorld
-from retentia.components.families.experience.environments.shop import Shop
-from retentia.components.families.experience.trajectory import build_and_solve, replay
+from retentia.components.families.experience.quests import TextWorld
+from retentia.components.families.experience.reader import build_and_solve, replay
+from retentia.components.families.experience.shop import Shop
 
 pytestmark = pytest.mark.filterwarnings("ignore:Game .* is not fully supported")
 needs_textworld = pytest.mark.skipif(not find_spec("textworld"), reason="needs the extra textworld")

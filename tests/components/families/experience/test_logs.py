@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retentia.components.data.messages import DataError
-from retentia.components.families.experience.logs import read_logs
-from retentia.components.families.experience.trajectory import Step, Trajectory
+from retentia.components.families.experience.reader import Step, Trajectory, read_logs
 
 REACT = Path("../shared/data/alfworld_react/alfworld_3prompts.json")
 TEXT = "A box.\nOpen it.\n> think: easy\nOK.\n>open box\nIt opens.\n\nA key!\n"

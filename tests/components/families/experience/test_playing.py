@@ -3,11 +3,9 @@ from dataclasses import dataclass
 import pytest
 
 from retentia.components.families.experience.interface import Feedback
-from retentia.components.families.experience.playing import play
-from retentia.components.families.experience.prompts import OMITTED, Prompter
-from retentia.components.families.experience.rehearsal import rehearse_steps
-from retentia.components.families.experience.stored import Experience
-from retentia.components.families.experience.trajectory import Step, Trajectory
+from retentia.components.families.experience.reader import Experience, Step, Trajectory
+from retentia.components.families.experience.rehearsal import OMITTED, Prompter, rehearse_steps
+from retentia.components.families.experience.task import play
 from retentia.components.models.chat import Chat, encode_prompt
 from tests.tiny import tiny_tokenizer
 

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from retentia.components.data.messages import DataError
-from retentia.components.families.persona.choices import Choice, read_choices
+from retentia.components.families.persona.reader import Choice, read_choices
 
 LISTED = "Tea?\n\nChoices:\n (A) No\n (B) Yes\n\nAnswer:"
 

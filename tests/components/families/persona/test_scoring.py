@@ -5,11 +5,10 @@ from statistics import fmean
 import pytest
 import torch
 
-from retentia.components.evaluation.judging.rubric import Exchange
+from retentia.components.evaluation.judge import Exchange
 from retentia.components.evaluation.task import Attempt
-from retentia.components.families.persona.choices import Choice
-from retentia.components.families.persona.matching import MatchingTask
-from retentia.components.families.persona.tendency import TendencyTask, tendency_rubric
+from retentia.components.families.persona.reader import Choice
+from retentia.components.families.persona.task import MatchingTask, TendencyTask, tendency_rubric
 from retentia.components.models import generation
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import ChatModel, Reply

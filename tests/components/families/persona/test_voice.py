@@ -3,7 +3,7 @@
 import pytest
 
 from retentia.components.data.messages import DataError
-from retentia.components.families.persona.items import as_chat, read_persona
+from retentia.components.families.persona.reader import as_chat, read_persona
 from retentia.components.models.chat import Chat, render_prompt
 from tests.tiny import tiny_tokenizer
 

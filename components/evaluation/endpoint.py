@@ -1,0 +1,165 @@
+"""A judge behind any OpenAI-compatible endpoint. Importing this does not import torch."""
+
+import os
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+from urllib.parse import urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
+
+from retentia.components.data.messages import quoted
+from retentia.components.evaluation.judge import Exchange, Rubric
+
+_TRANSIENT = (408, 409, 429, 500, 502, 503, 504, 529)
+_RATING = re.compile(r"(?is)(?:.*</think>)?[\s*`\"]*(?:rating[\s*:]*)?([1-5])(?:/5)?[\s*`\".]*")
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """Where the judge is, and how to call it.
+
+    Args:
+        url: The API's base, to which `/chat/completions` is added.
+        model: The judge's name there.
+        key_variable: The name of the environment variable that holds the key, if one is needed.
+        timeout: Seconds to wait for a connection, and for the answer.
+        retries: Further tries of a call, after a time-out or a status such as 429 or 503.
+        backoff: The pauses between tries are 0, 2, 4, 8… times this many seconds, unless the
+            server sends Retry-After. None is longer than two minutes.
+        concurrency: Calls at a time.
+        parameters: Further fields of each request.
+    """
+
+    url: str
+    model: str
+    key_variable: str | None = None
+    timeout: float = 60.0
+    retries: int = 5
+    backoff: float = 1.0
+    concurrency: int = 4
+    parameters: dict[str, Any] = field(default_factory=lambda: {"temperature": 0})
+
+    def __post_init__(self) -> None:
+        parts = urlsplit(self.url)
+        if parts.scheme not in ("http", "https") or not parts.hostname:
+            raise ValueError("url must begin with https:// or http://, and name a host.")
+        if "@" in parts.netloc:
+            raise ValueError("url holds a login, which would be recorded. Use key_variable.")
+        if self.key_variable and not re.fullmatch("[A-Z_][A-Z0-9_]*", self.key_variable):
+            raise ValueError(
+                "key_variable takes the name of an environment variable in capitals, such as "
+                "JUDGE_API_KEY, and never the key itself."
+            )
+        if not (self.timeout > 0 and self.concurrency > 0 and min(self.retries, self.backoff) >= 0):
+            raise ValueError(
+                "timeout and concurrency must be above 0, retries and backoff 0 or more."
+            )
+
+    def rate(
+        self,
+        rubric: Rubric,
+        exchanges: Sequence[Exchange],
+        progress: Callable[[int, int, str], None] | None = None,
+    ) -> list[float]:
+        """Each rating of 1 to 5, as a score from 0 to 1. The first failure ends them all."""
+        retry = _Retry(
+            total=self.retries,
+            backoff_factor=self.backoff,
+            status_forcelist=_TRANSIENT,
+            allowed_methods=["POST"],
+            raise_on_status=False,
+        )
+        scores: list[float] = []
+        with requests.Session() as session, ThreadPoolExecutor(self.concurrency) as pool:
+            adapter = HTTPAdapter(max_retries=retry, pool_maxsize=self.concurrency)
+            session.mount(f"{urlsplit(self.url).scheme}://", adapter)
+            if key := self._key():  # as `auth`, since a .netrc file would replace a header
+                session.auth = partial(_authorised, key)
+            for score in pool.map(partial(self._score, session, rubric), exchanges):
+                scores.append(score)
+                if progress:
+                    progress(len(scores), len(exchanges), f"{rubric.name} verdicts")
+        return scores
+
+    def _score(self, session: requests.Session, rubric: Rubric, exchange: Exchange) -> float:
+        response = self._post(session, rubric, exchange)
+        try:
+            verdict = response.json()["choices"][0]["message"]["content"]
+        except (ValueError, LookupError, TypeError):
+            raise self._error("sent no chat completion", response.text, "Check `url`.") from None
+        if not isinstance(verdict, str) or not (rating := _RATING.fullmatch(verdict)):
+            problem = f"gave no rating from 1 to 5 for the reply to {quoted(exchange.question)}"
+            raise self._error(problem, str(verdict), "Use a judge that follows the instruction.")
+        return (int(rating[1]) - 1) / 4
+
+    def _post(
+        self, session: requests.Session, rubric: Rubric, exchange: Exchange
+    ) -> requests.Response:
+        parts = urlsplit(self.url)
+        path = parts.path.rstrip("/").removesuffix("/chat/completions") + "/chat/completions"
+        messages = [
+            {"role": "system", "content": rubric.instruction()},
+            {"role": "user", "content": exchange.as_json()},
+        ]
+        tries = f"in up to {self.retries + 1} tries"
+        try:
+            response = session.post(
+                parts._replace(path=path).geturl(),
+                json={**self.parameters, "model": self.model, "messages": messages},
+                timeout=self.timeout,
+                allow_redirects=False,  # replies go only where the spec says
+            )
+        except requests.RequestException as error:
+            cause = getattr(error.args[0], "reason", error) if error.args else error
+            fix = "Check `url`, or raise `timeout` or `retries`."
+            raise self._error(f"did not answer {tries}", str(cause), fix) from None
+        status = response.status_code
+        if status in (401, 403):  # such a body may quote a part of the key
+            fix = f"Check the key in {self.key_variable}." if self.key_variable else ""
+            raise self._error(f"refused the call ({status})", "", fix or "Set `key_variable`.")
+        if status in _TRANSIENT:
+            fix = "Lower `concurrency`, raise `retries`, or try later."
+            raise self._error(f"kept answering {status} {tries}", response.text, fix)
+        if status != 200:
+            fix = "Check `url`, `model` and `parameters`."
+            raise self._error(f"answered {status}", response.text, fix)
+        return response
+
+    def _key(self) -> str:
+        if not self.key_variable:
+            return ""
+        key = os.environ.get(self.key_variable, "").strip()
+        if not re.fullmatch("[!-~]+", key):
+            state = "holds characters that no key has" if key else "is not set"
+            raise ValueError(
+                f"The environment variable {self.key_variable} {state} where this stage runs. "
+                "Set it to the judge's key."
+            )
+        return key
+
+    def _error(self, problem: str, said: str, fix: str) -> ValueError:
+        if key := self._key():
+            said = said.replace(key, f"<{self.key_variable}>")
+        shown = f": {quoted(said, 200)}" if said else ""
+        return ValueError(f"The judge at {urlsplit(self.url).netloc} {problem}{shown}. {fix}")
+
+
+class _Retry(Retry):
+    def parse_retry_after(self, retry_after: str) -> float:
+        """A spent quota may ask for hours, and the stage would seem to hang."""
+        try:
+            return min(super().parse_retry_after(retry_after), self.DEFAULT_BACKOFF_MAX)
+        except InvalidHeader:  # such as "0.5"; the backoff takes its place
+            return 0.0
+
+
+def _authorised(key: str, request: requests.PreparedRequest) -> requests.PreparedRequest:
+    request.headers["Authorization"] = f"Bearer {key}"
+    return request

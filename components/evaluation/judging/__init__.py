@@ -1,1 +1,0 @@
-"""Judges: models that rate replies by a rubric."""

@@ -1,0 +1,207 @@
+"""Trajectories: from an agent's logs or an environment's own solutions, and the file of them.
+
+Their text is in ReAct's form, with each action on a line that starts with `>`.
+"""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from retentia.components.data.columns import Columns
+from retentia.components.data.json_records import Value
+from retentia.components.data.matching import words
+from retentia.components.data.messages import DataError, Note, quoted
+from retentia.components.data.table import Row, read_table
+from retentia.components.data.text import read_text
+from retentia.components.families.experience.interface import Environment, Episode, Feedback, Split
+from retentia.components.versioned import read_versioned, write_versioned
+
+MARK = ">"
+_THOUGHT = "think:"
+
+
+@dataclass(frozen=True)
+class Step:
+    action: str
+    observation: str
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    opening: str
+    steps: tuple[Step, ...] = ()
+    success: bool = False
+
+    @property
+    def text(self) -> str:
+        turns = (f"{MARK} {step.action}\n{step.observation}".rstrip() for step in self.steps)
+        return "\n".join([self.opening, *turns])
+
+    def after(self, action: str, feedback: Feedback) -> "Trajectory":
+        step = Step(action, feedback.observation.strip())
+        return Trajectory(self.opening, (*self.steps, step), bool(feedback.won))
+
+
+def act(episode: Episode, action: str) -> Feedback:
+    """A thought, as in ReAct, does not reach the environment."""
+    return Feedback("OK.") if action.startswith(_THOUGHT) else episode.step(action)
+
+
+def replay(episode: Episode, actions: Sequence[str]) -> Trajectory:
+    trajectory = Trajectory(episode.opening.strip())
+    for action in actions:
+        feedback = act(episode, action)
+        trajectory = trajectory.after(action, feedback)
+        if feedback.done or feedback.won:
+            break
+    return trajectory
+
+
+def build_and_solve(
+    environment: Environment, split: Split, number: int, folder: Path
+) -> Trajectory:
+    """A task's own solution is played, and counts as a success only if it wins."""
+    solution = environment.build(split, number, folder)
+    with closing(environment.start(folder)) as episode:
+        return replay(episode, solution or ())
+
+
+_SUCCESS = {"success": ("won", "solved")}
+_TEXT = Columns(("text", "success"), synonyms=_SUCCESS | {"text": ("trajectory", "transcript")})
+_STEPS = Columns(("task", "steps", "success"), synonyms=_SUCCESS | {"task": ("opening", "goal")})
+_FLAGS = dict.fromkeys(["true", "yes", "1", "1.0"], True)
+_FLAGS |= dict.fromkeys(["false", "no", "0", "0.0"], False)
+_ACTION = re.compile(rf"^{MARK}(.*)$", re.MULTILINE)
+
+
+def read_logs(
+    path: Path, note: Note, columns: Mapping[str, str] | None = None
+) -> dict[str, Trajectory]:
+    """Every trajectory by a name of its own, failed ones too. At least one is a success."""
+    held: list[str] = []  # `read_table` would give these notes again
+    if not columns and (named := _named_texts(path, held.append)):
+        for text in held:
+            note(text)
+        note(f"{path.name} has no success flags. All {len(named)} trajectories count as successes.")
+        return named
+    layout, rows = read_table(path, [_TEXT, _STEPS], note, columns=columns)
+    read = _from_text if "text" in layout.required else _from_steps
+    logs = {f"Trajectory {number}": read(row) for number, row in enumerate(rows, 1)}
+    if not any(trajectory.success for trajectory in logs.values()):
+        problem = f"none of the {len(logs)} trajectories succeeded. Add one that did."
+        raise DataError.at(path, None, problem)
+    return logs
+
+
+def _named_texts(path: Path, note: Note) -> dict[str, Trajectory]:
+    """Those of ReAct's prompt files, which hold one object from names to texts."""
+    if path.suffix.lower() != ".json":
+        return {}
+    try:
+        pairs = json.loads(read_text(path, note), object_pairs_hook=tuple)
+    except (ValueError, RecursionError):
+        return {}  # `read_table` reads it, or says what is wrong
+    if not isinstance(pairs, tuple) or not all(isinstance(text, str) for _, text in pairs):
+        return {}
+    texts = dict(pairs)
+    if _TEXT.find([*texts]) or _STEPS.find([*texts]):
+        return {}
+    if len(texts) < len(pairs):
+        raise DataError.at(path, None, "two trajectories have the same name. Rename one.")
+    return {name: _parse(Row(path, 1, texts), name, success=True) for name in texts}
+
+
+def _from_text(row: Row) -> Trajectory:
+    return _parse(row, "text", _success(row))
+
+
+def _parse(row: Row, column: str, success: bool) -> Trajectory:
+    opening, *turns = _ACTION.split(row.required(column).replace("\r\n", "\n"))
+    if not opening.strip():
+        raise row.error(f"{column!r} begins with an action. Put the task before it.")
+    pairs = zip(turns[::2], turns[1::2], strict=True)
+    steps = tuple(Step(action.strip(), seen.strip()) for action, seen in pairs)
+    if success and not steps:
+        raise row.error(f"{column!r} has no action. Begin each action's line with '{MARK} '.")
+    return _checked(row, Trajectory(opening.strip(), steps, success))
+
+
+def _from_steps(row: Row) -> Trajectory:
+    listed, success = row.cells["steps"], _success(row)
+    if not isinstance(listed, list) or (success and not listed):
+        raise row.error('\'steps\' must list the steps, as in [{"action": …, "observation": …}].')
+    steps = tuple(_step(row, number, step) for number, step in enumerate(listed, 1))
+    return _checked(row, Trajectory(row.required("task"), steps, success))
+
+
+def _step(row: Row, number: int, step: Value) -> Step:
+    if not isinstance(step, dict) or not {"action", "observation"} <= step.keys():
+        raise row.error(f"step {number} must be an object with an action and an observation.")
+    own = Row(row.path, row.line, step)
+    return Step(own.optional("action") or "", own.optional("observation") or "")
+
+
+def _success(row: Row) -> bool:
+    flag = row.required("success")
+    if flag.lower() not in _FLAGS:
+        raise row.error(f"'success' is {quoted(flag)}. Give true or false.")
+    return _FLAGS[flag.lower()]
+
+
+def _checked(row: Row, trajectory: Trajectory) -> Trajectory:
+    """A failure is never taught, so it may hold any action."""
+    for number, step in enumerate(trajectory.steps if trajectory.success else (), 1):
+        if not step.action or "\n" in step.action:
+            fault = "spans several lines" if step.action else "is empty"
+            raise row.error(f"the action of step {number} {fault}. Give it one line of text.")
+    return trajectory
+
+
+FORMAT = 1
+_FILE = "experience.json"
+
+
+@dataclass(frozen=True)
+class Experience:
+    environment: str  # its name and options
+    instructions: str
+    trajectories: tuple[Trajectory, ...]  # the successful ones, a record each
+    shown: int  # how many of the first are the context
+    tests: tuple[Trajectory, ...]  # the held-out tasks, with the environment's own solutions
+
+
+def task_folder(data: Path, index: int) -> Path:
+    """The files of a held-out task."""
+    return data / "tasks" / str(index)
+
+
+def teachable(
+    candidates: Mapping[str, Trajectory], tests: Sequence[Trajectory]
+) -> dict[str, Trajectory]:
+    """The successes, but for those that open as a held-out task does."""
+    held_out = {words(test.opening) for test in tests}
+    return {
+        name: trajectory
+        for name, trajectory in candidates.items()
+        if trajectory.success and words(trajectory.opening) not in held_out
+    }
+
+
+def save_experience(experience: Experience, folder: Path) -> None:
+    write_versioned(folder / _FILE, asdict(experience), FORMAT)
+
+
+def load_experience(folder: Path) -> Experience:
+    missing = "This stage takes the output of data.experience. Check its `needs`."
+    stored = read_versioned(folder / _FILE, FORMAT, missing)
+    for name in ("trajectories", "tests"):
+        stored[name] = tuple(_trajectory(**fields) for fields in stored[name])
+    return Experience(**stored)
+
+
+def _trajectory(opening: str, steps: list[dict[str, Any]], success: bool) -> Trajectory:
+    return Trajectory(opening, tuple(Step(**step) for step in steps), success)
