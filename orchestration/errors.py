@@ -21,6 +21,15 @@ class RunFailed(Exception):
         return "Run {} did not succeed. {}".format(*self.args)
 
 
+def refuse_newer_format(place: object, found: int, newest: int) -> None:
+    """Raise UsageError if `place`, such as a file, is in a format beyond the `newest` known one."""
+    if found > newest:
+        raise UsageError(
+            f"{place} has format {found}, and this release reads up to format {newest}. "
+            "Upgrade Retentia."
+        )
+
+
 def suggest(wrong: object, known: Iterable[object]) -> str:
     """A sentence that names the nearest of `known`, or lists them."""
     names = [str(name) for name in known]

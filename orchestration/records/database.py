@@ -1,7 +1,6 @@
 """Brief connections to `results.duckdb`. A writer locks out even readers, so all of them retry."""
 
 import contextlib
-import fcntl
 import os
 import re
 import shutil
@@ -16,7 +15,7 @@ from typing import Any
 import duckdb
 from pydantic_core import to_json
 
-from retentia.orchestration.errors import UsageError
+from retentia.orchestration.errors import UsageError, refuse_newer_format
 from retentia.orchestration.store.folder_storage import flush
 
 FORMAT = 1
@@ -114,17 +113,17 @@ def _opened(path: Path, patience: float, *, read_only: bool) -> Iterator[Connect
             yield connection
         return
     log = path.with_name(f"{path.name}.wal")  # of a crash before the folder got this name
-    with _scratch() as folder, contextlib.ExitStack() as stack:
-        stack.callback(os.close, lock := os.open(path.parent, os.O_RDONLY))
-        if not read_only:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+    from filelock import FileLock
+
+    with _scratch() as folder, contextlib.nullcontext() if read_only else FileLock(f"{path}.lock"):
         for file in filter(Path.exists, (path, log)):
             shutil.copy(file, folder)
         with _connect(Path(folder, path.name), 0, read_only=read_only, name=path) as connection:
             yield connection
         if not read_only:
             draft = path.with_name(f"{path.name}.draft")
-            flush(shutil.copy(Path(folder, path.name), draft))
+            shutil.copy(Path(folder, path.name), draft)
+            flush(draft)
             draft.replace(path)
             log.unlink(missing_ok=True)
 
@@ -132,21 +131,30 @@ def _opened(path: Path, patience: float, *, read_only: bool) -> Iterator[Connect
 def _connect(
     path: Path, patience: float, *, read_only: bool, name: Path | None = None
 ) -> Connection:
-    deadline = time.monotonic() + patience
-    while True:
-        try:
-            return duckdb.connect(path, read_only=read_only)
-        except duckdb.IOException as error:
-            locked = "lock" in str(error).lower()
-            if time.monotonic() < deadline and (locked or _is_new(path)):
-                time.sleep(0.05)
-            elif locked:
-                raise DatabaseBusy(f"Another program holds {path} open. Close it there.") from None
-            else:
-                raise UsageError(
-                    f"{name or path} cannot be opened: {error}. "
-                    f"If it is damaged, delete it: `retentia sync` makes it anew."
-                ) from None
+    from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
+
+    def may_pass(error: BaseException) -> bool:
+        return isinstance(error, duckdb.IOException) and (_is_locked(error) or _is_new(path))
+
+    retrying = Retrying(
+        retry=retry_if_exception(may_pass),
+        stop=stop_after_delay(patience),
+        wait=wait_fixed(0.05),
+        reraise=True,
+    )
+    try:
+        return retrying(duckdb.connect, path, read_only=read_only)
+    except duckdb.IOException as error:
+        if _is_locked(error):
+            raise DatabaseBusy(f"Another program holds {path} open. Close it there.") from None
+        raise UsageError(
+            f"{name or path} cannot be opened: {error}. "
+            f"If it is damaged, delete it: `retentia sync` makes it anew."
+        ) from None
+
+
+def _is_locked(error: Exception) -> bool:
+    return "lock" in str(error).lower()
 
 
 def _is_new(path: Path) -> bool:
@@ -159,10 +167,7 @@ def _has_schema(connection: Connection, path: Path) -> bool:
     if not connection.execute(query).fetchall():
         return False
     ((version,),) = connection.execute("FROM internal.format").fetchall()
-    if version > FORMAT:
-        raise UsageError(
-            f"{path} has format {version}, and this release reads up to {FORMAT}. Upgrade Retentia."
-        )
+    refuse_newer_format(path, version, FORMAT)
     return True
 
 

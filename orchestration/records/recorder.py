@@ -1,11 +1,12 @@
 """Keeps DuckDB and MLflow up with the store. During a run, scheduling never waits for either."""
 
 import contextlib
-import fcntl
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import IO, Protocol
+from typing import Protocol
+
+from filelock import BaseFileLock, FileLock, Timeout
 
 from retentia.orchestration.records.duckdb_replay import DuckDBReplay
 from retentia.orchestration.records.mlflow_replay import MLflowReplay
@@ -53,15 +54,16 @@ class Cursor:
 class Backlog:
     """The runs that one replay does not have whole. A file marks each, for whoever comes next.
 
-    Whoever writes a run holds the lock of its mark, so that no run is written twice at once.
+    Whoever writes a run holds its lock, so that no run is written twice at once.
     """
 
     def __init__(self, workspace: Workspace, replay: Replay) -> None:
         self.replay = replay
         self._workspace = workspace
         self._marks = workspace.private / "behind" / replay.name.lower()
+        self._locks = self._marks.with_suffix(".locks")
         self._waiting: dict[str, RunInfo] = {}
-        self._cursors: dict[str, tuple[Cursor, IO[bytes]]] = {}
+        self._cursors: dict[str, tuple[Cursor, BaseFileLock]] = {}
 
     def add(self, info: RunInfo) -> None:
         self._marks.mkdir(parents=True, exist_ok=True)
@@ -98,18 +100,18 @@ class Backlog:
     def _write(self, info: RunInfo) -> None:
         run_id, mark = info.run_id, self._marks / info.run_id
         if run_id not in self._cursors:
-            file = mark.open("ab")
+            lock: BaseFileLock = FileLock(self._locks / run_id, thread_local=False)
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                file.close()
+                lock.acquire(blocking=False)
+            except Timeout:
                 return
-            self._cursors[run_id] = (Cursor(self._workspace.runs, info, self.replay), file)
+            self._cursors[run_id] = (Cursor(self._workspace.runs, info, self.replay), lock)
         cursor, lock = self._cursors[run_id]
         cursor.catch_up()
         if cursor.state.status != "running":
             mark.unlink(missing_ok=True)
-            lock.close()
+            (self._locks / run_id).unlink(missing_ok=True)
+            lock.release()
             del self._cursors[run_id], self._waiting[run_id]
 
 

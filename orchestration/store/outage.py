@@ -22,21 +22,21 @@ class Outage:
 
     def outlast(self, call: Callable[[], Result]) -> Result:
         """`call` must be safe to repeat."""
-        pause = 0.1
-        while True:
-            started = time.monotonic()
-            try:
-                result = call()
-            except Exception as error:
-                if not _may_pass(error):
-                    self._failing = None
-                    raise
-                if self._lasted(started) >= self._seconds:
-                    raise
-                time.sleep(pause := min(2 * pause, _LONGEST_PAUSE))
-            else:
-                self._failing = None
-                return result
+        from tenacity import Retrying, retry_if_exception, wait_exponential  # slow to import
+
+        retrying = Retrying(
+            retry=retry_if_exception(_may_pass),
+            stop=lambda state: self._lasted(state.start_time) >= self._seconds,
+            wait=wait_exponential(0.2, _LONGEST_PAUSE),
+            reraise=True,
+        )
+        try:
+            result = retrying(call)
+        except Exception as error:
+            self._failing = self._failing if _may_pass(error) else None
+            raise
+        self._failing = None
+        return result
 
     def _lasted(self, started: float) -> float:
         since, last = self._failing or (started, started)
@@ -46,9 +46,9 @@ class Outage:
         return now - since
 
 
-def _may_pass(error: Exception) -> bool:
+def _may_pass(error: BaseException) -> bool:
     """Back ends share no error for "try again", so this rules out what asking again cannot mend."""
-    return not (
+    return isinstance(error, Exception) and not (
         isinstance(error, _ANSWERS)
         or getattr(error, "errno", None) in _LASTING
         or "Credential" in type(error).__name__

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Protocol
 
 from retentia.orchestration.digests import digest_value
-from retentia.orchestration.errors import UsageError
+from retentia.orchestration.errors import UsageError, refuse_newer_format
 from retentia.orchestration.store.damage import report_damage
 from retentia.orchestration.store.folder_storage import FolderStorage
 from retentia.orchestration.store.url_storage import UrlStorage
@@ -71,11 +71,7 @@ def check_format(storage: Storage) -> bool:
             raise UsageError(f"{storage.location} is no store: its format.json is another's.")
         report_damage(f"{storage.location}/format.json")
         return True
-    if version > FORMAT:
-        raise UsageError(
-            f"The store {storage.location} has format {version}, and this release reads up to "
-            f"{FORMAT}. Upgrade Retentia."
-        )
+    refuse_newer_format(f"The store {storage.location}", version, FORMAT)
     return found is not None
 
 

@@ -4,6 +4,7 @@ import math
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -11,7 +12,7 @@ from retentia.orchestration.errors import UsageError
 from retentia.orchestration.records import database
 from retentia.orchestration.records.duckdb_replay import DuckDBReplay
 from retentia.orchestration.records.mlflow_replay import MLflowReplay
-from retentia.orchestration.records.recorder import Cursor
+from retentia.orchestration.records.recorder import Backlog, Cursor
 from retentia.orchestration.store import events as e
 from retentia.orchestration.workspace import Workspace
 
@@ -134,3 +135,23 @@ def test_a_run_that_seemed_interrupted_is_completed_when_its_driver_comes_back(p
         assert {run.info.status for run in runs} == {"FINISHED" if number else "KILLED"}
     for child in (run for run in runs if "mlflow.parentRunId" in run.data.tags):
         assert len(client.get_metric_history(child.info.run_id, "loss")) == 1500
+
+
+def test_a_run_is_written_by_one_backlog_at_a_time(tmp_path):
+    workspace, events, written = Workspace.at(tmp_path), list(story()), {"first": [], "second": []}
+    info = e.RunInfo(run_id="r1", name="n", spec="", source="s", git_commit=None, started_at=0)
+    workspace.runs.create(info)
+    workspace.runs.beat("r1")
+    first, second = (
+        Backlog(workspace, SimpleNamespace(name="List", write=lambda _, x, own=own: own.extend(x)))
+        for own in written.values()
+    )
+    for backlog in (first, second):
+        backlog.add(info)
+    for number, batch in enumerate([events[:3], events[3:]]):
+        workspace.runs.append("r1", number, batch)
+        assert first.catch_up() is None
+        if number == 0:  # the run goes on, and so `first` keeps its lock
+            assert second.catch_up() is None
+    assert written == {"first": events, "second": []}
+    assert not [x for x in (workspace.private / "behind").rglob("*") if x.is_file()]
