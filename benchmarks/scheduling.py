@@ -2,6 +2,7 @@
 
     python benchmarks/scheduling.py --peers .peers/bin
     python benchmarks/scheduling.py planning points
+    python benchmarks/scheduling.py stage-cost --against ../earlier/.venv/bin/python
 
 Each part prints a Markdown table when it ends, and fails if a tool computed a wrong result.
 docs/benchmarks.md has the method.
@@ -40,6 +41,7 @@ def read_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; by default all")
     add("--peers", type=Path, metavar="DIR", help="holds dvc and snakemake; by default the PATH")
+    add("--against", type=Path, metavar="PYTHON", help="of another installation, for stage-cost")
     for flag, least, default, meaning in (
         ("--stages", 1, 200, "of the graph that all three tools run"),
         ("--cost-stages", 1, 1000, "that stage-cost adds to a small graph"),
@@ -91,7 +93,7 @@ def main() -> None:
                     rows = compare(tools, graph, given.torch_repeats, here)
                     print_table(f"{given.stages} stages that import torch", rows)
                 case "stage-cost":
-                    rows = stage_cost(given.cost_stages, given.repeats, here)
+                    rows = stage_cost(given.cost_stages, given.repeats, here, given.against)
                     print_table("Scheduling and storing, MLflow aside", rows)
                 case "planning":
                     print_table("Planning", planning(given.plan_stages, given.repeats, here))

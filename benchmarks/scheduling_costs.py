@@ -6,7 +6,9 @@ Each function yields the rows of a table.
 import statistics
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
 from pathlib import Path
 
 import yaml
@@ -46,22 +48,35 @@ def curve(ctx: Context, *, index: int, metrics: int, steps: int) -> None:
 """
 
 
-def stage_cost(stages: int, repeats: int, scratch: Path) -> Iterator[list[str]]:
-    """What a stage adds to the whole command, with the store and DuckDB."""
+def stage_cost(
+    stages: int, repeats: int, scratch: Path, against: Path | None = None
+) -> Iterator[list[str]]:
+    """What a stage adds to the whole command, with the store and DuckDB.
+
+    `against` is the Python of another installation, whose runs alternate with this one's.
+    """
     sizes = (_FEW, _FEW + stages)
-    yield ["Graph", *(f"{size:,} stages" for size in sizes), "Per stage"]
+    pythons = {"": sys.executable} | ({", the other": str(against.absolute())} if against else {})
+    yield [
+        "Graph",
+        *(f"{size:,} stages" for size in sizes),
+        "Per stage",
+        *["Ratio"] * bool(against),
+    ]
     for label, width in (("Layers of ten", 10), ("One chain", 1)):
-        times: dict[int, list[float]] = {size: [] for size in sizes}
-        for repeat in range(repeats):
-            for size in sizes:
-                graph, folder = Graph(size, width), scratch / f"{width}-{size}-{repeat}"
-                write_retentia(graph, folder)
-                command = [sys.executable, "-c", _WITHOUT_MLFLOW, "run", "spec.yaml"]
-                times[size].append(timed(command, folder))
-                check_values(Retentia(), graph, folder)
-                require(not (folder / "mlflow.db").exists(), "MLflow was not left aside.")
-        few, many = (statistics.median(times[size]) for size in sizes)
-        yield [label, f"{few:.2f} s", f"{many:.2f} s", f"{(many - few) / stages * 1000:.1f} ms"]
+        times: dict[tuple[str, int], list[float]] = defaultdict(list)
+        for number, (_, size, which) in enumerate(product(range(repeats), sizes, pythons)):
+            graph, folder = Graph(size, width), scratch / f"{width}-{number}"
+            write_retentia(graph, folder)
+            command = [pythons[which], "-c", _WITHOUT_MLFLOW, "run", "spec.yaml"]
+            times[which, size].append(timed(command, folder))
+            check_values(Retentia(), graph, folder)
+            require(not (folder / "mlflow.db").exists(), "MLflow was not left aside.")
+        medians = {x: [statistics.median(times[x, size]) for size in sizes] for x in pythons}
+        costs = [(many - few) / stages for few, many in medians.values()]
+        for (which, (few, many)), cost in zip(medians.items(), costs, strict=True):
+            ratio = [f"{cost / costs[-1]:.2f}×"] * bool(against)
+            yield [label + which, f"{few:.2f} s", f"{many:.2f} s", f"{cost * 1000:.1f} ms", *ratio]
 
 
 def planning(stages: int, repeats: int, scratch: Path) -> Iterator[list[str]]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+import shutil
 import subprocess
 import sys
 from functools import cache
@@ -31,6 +32,12 @@ def hardware(device: str, threads: int) -> dict[str, str]:
     if device.startswith("cuda") and torch and torch.cuda.is_initialized():
         found["gpu"] = torch.cuda.get_device_name()
     return found
+
+
+def guess_gpus() -> int:
+    """How many this machine seems to have, without asking Ray or torch."""
+    cards = len(list(Path("/dev").glob("nvidia[0-9]*")))
+    return cards or int(Path("/dev/kfd").exists() or shutil.which("nvidia-smi") is not None)
 
 
 def is_apple_silicon() -> bool:

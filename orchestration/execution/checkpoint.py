@@ -75,7 +75,7 @@ class StoredCheckpoint:
             yield folder / _STATE
             (folder / _LOGGED).write_bytes(self._logbook.since(mark))
         self._manifest = self._outputs.publish(
-            self._key, attempt, task.run_id, task.digests, supersede=True
+            self._key, attempt, task.run_id, task.digests, reads=self._parts.reads(), supersede=True
         )
         self._resumed = True
         self.remove(sparing=attempt)
@@ -102,5 +102,11 @@ class StoredCheckpoint:
     def _look(self) -> int:
         if self._mark is None:
             self._mark = self._logbook.mark()
-            self._manifest = self._outputs.find(self._key, self._task.digests)
+            self._manifest = self._outputs.find(self._key, self._task.digests, self._holds)
+            if self._manifest:
+                self._parts.build_on(self._manifest)
         return self._mark
+
+    def _holds(self, manifest: Manifest) -> bool:
+        """A retry always resumes. If a read has changed since, no later run gets its result."""
+        return manifest.run_id == self._task.run_id or self._parts.holds(manifest)

@@ -51,6 +51,7 @@ def _run_team(task: Task, mailbox: Any, scratch: str) -> Outcome:
 # a process that has used CUDA stays bound to its card and keeps its memory.
 _on_cpu: Any = ray.remote(max_retries=0)(_run_stage)
 _on_gpu: Any = ray.remote(max_retries=0, max_calls=1, num_gpus=1)(_run_stage)
+_last_on_cpu: Any = ray.remote(max_retries=0, max_calls=1)(_run_stage)
 # Ray Train's controller ends with the launcher's process, and the workers with the controller.
 _as_team: Any = ray.remote(max_retries=0, max_calls=1, num_cpus=0)(_run_team)
 
@@ -89,8 +90,8 @@ class Cluster:
         for node, has in self._nodes().items() if avoid else ():
             if node not in avoid and has.cpu >= asked.cpu and has.gpu >= asked.gpu:
                 options["scheduling_strategy"] = NodeAffinitySchedulingStrategy(node, soft=True)
-        function = (_on_gpu if asked.gpu else _on_cpu).options(**options)
-        self._watch(task.attempt, function.remote(task, self._mailbox))
+        function = _on_gpu if asked.gpu else _last_on_cpu if task.retire else _on_cpu
+        self._watch(task.attempt, function.options(**options).remote(task, self._mailbox))
 
     def cancel(self, attempt: str) -> None:
         """Its outcome still arrives."""

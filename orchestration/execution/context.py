@@ -94,10 +94,12 @@ class WorkerContext:
 
     def producer(self, folder: Path) -> Producer:
         outputs = self._parts.outputs
-        for manifests in self._parts.task.needs.values():
-            for manifest in manifests:
-                if outputs.folder(manifest.attempt) == folder:
-                    return read_producer(outputs, manifest)
+        needs = self._parts.task.needs
+        for place, manifest in enumerate(each for name in sorted(needs) for each in needs[name]):
+            if outputs.folder(manifest.attempt) == folder:
+                if self._parts.recording:  # metrics may differ where outputs do not
+                    self._parts.recording.add(f"producer:{place}")
+                return read_producer(outputs, manifest)
         raise ValueError(f"ctx.producer takes one of the stage's input folders, not {folder}.")
 
     def memo(self, *ingredients: object) -> StoredPart:

@@ -6,7 +6,6 @@ import threading
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Protocol
 
 from retentia.orchestration.errors import UsageError
@@ -62,7 +61,8 @@ def drive(
 ) -> RunState:
     """Run trials as one graph. Whatever can be refused is refused before the run exists."""
     started_at, run_id = time.time(), conditions.run_id
-    forecast = Forecast.of(workspace.outputs, [*campaign.opening, *campaign.foreseen])
+    trials, address = [*campaign.opening, *campaign.foreseen], conditions.address
+    forecast = Forecast.of(workspace.outputs, trials, remote=address is not None)
     forecast.require_models()
     workspace.prepare()
     spec = (campaign.opening or campaign.foreseen)[0].spec
@@ -75,8 +75,8 @@ def drive(
         started_at=started_at,
         sweep=campaign.info,
     )
-    sources = partial(planner.code.snapshot, spec.document.modules)
-    launcher = Launcher(workspace.outputs, sources, run_id, conditions.address, display.say)
+    project = spec.document.modules
+    launcher = Launcher(workspace.outputs, planner, project, run_id, address, display.say)
     with contextlib.ExitStack() as stack:
         # Ray prints its remarks to stdout, which is for data.
         remarks = stack.enter_context((workspace.private / "ray.log").open("a", buffering=1))

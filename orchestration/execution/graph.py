@@ -37,6 +37,7 @@ class Work:
     attempts: int = 0
     deaths: int = 0  # the attempts whose worker died
     deadly_nodes: set[str] = field(default_factory=set)
+    asked: bool = False  # whether a worker has judged the stored outputs, and found none that holds
     seconds: float | None = None
     host: str | None = None
     error: str | None = None

@@ -2,12 +2,10 @@
 
 import math
 import os
-import shutil
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-from retentia.orchestration.environment import is_apple_silicon
+from retentia.orchestration.environment import guess_gpus, is_apple_silicon
 from retentia.orchestration.execution.messages import Grant
 from retentia.orchestration.planning.steps import Step, Trial
 
@@ -44,9 +42,7 @@ def room_for(cpu: float, gpu: float, machines: Sequence[Machine]) -> float:
 
 def guess_this_machine() -> Machine:
     """Without starting Ray, so only good enough for a warning."""
-    cards = len(list(Path("/dev").glob("nvidia[0-9]*")))
-    other = Path("/dev/kfd").exists() or shutil.which("nvidia-smi") is not None
-    return Machine(os.cpu_count() or 1, cards or int(other))
+    return Machine(os.cpu_count() or 1, guess_gpus())
 
 
 def grant(trial: Trial, step: Step, machines: Sequence[Machine]) -> Grant:

@@ -3,6 +3,7 @@
 import os
 import pickle
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from queue import SimpleQueue
@@ -10,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from retentia.orchestration.execution.hardware import Machine, grant
 from retentia.orchestration.execution.messages import Delivery, Outcome, Task
+from retentia.orchestration.planning.planner import Planner
 from retentia.orchestration.planning.snapshot import snapshot_code, snapshot_input
 from retentia.orchestration.planning.steps import Step, Trial
 from retentia.orchestration.redaction import SECRETS
@@ -24,14 +26,17 @@ class Launcher:
     def __init__(
         self,
         outputs: Outputs,
-        code: Callable[[], Mapping[str, bytes]],
+        planner: Planner,
+        project: Path,
         run_id: str,
         address: str | None,
         say: Callable[[str], None],
     ) -> None:
         self.inbox: SimpleQueue[Delivery | Outcome] = SimpleQueue()
         self._outputs = outputs
-        self._code = code
+        self.is_remote = address is not None
+        self._planner = planner
+        self._project = project
         self._run_id = run_id
         self._address = address
         self._say = say
@@ -55,6 +60,8 @@ class Launcher:
         attempt: str,
         needs: Mapping[str, list[Manifest]],
         avoid: set[str],
+        doubtful: list[Manifest],
+        retire: bool,
     ) -> None:
         assert step.signature is not None
         self.keep_inputs([step])
@@ -77,8 +84,21 @@ class Launcher:
             grant=grant(trial, step, self._machines),
             rerun=step.rerun,
             timed=step.timeout is not None,
+            names=step.options.names(),
+            libraries=self._libraries,
+            pins=self._planner.hub.pinned(),
+            doubtful=tuple(doubtful),
+            retire=retire,
         )
+        if doubtful:
+            task = replace(task, grant=replace(task.grant, workers=1))
         self._cluster.submit(task, avoid)
+
+    def keep_pins(self, manifest: Manifest) -> None:
+        """Those of the hub datasets that a stage has loaded."""
+        for read, commit in (manifest.reads or {}).items():
+            if read.startswith("dataset:"):
+                self._planner.hub.keep_dataset(read.removeprefix("dataset:"), commit)
 
     def cancel(self, attempt: str) -> None:
         self._cluster.cancel(attempt)
@@ -88,8 +108,14 @@ class Launcher:
             self._cluster.close()
 
     @cached_property
+    def _libraries(self) -> list[str]:
+        return self._planner.code.libraries()
+
+    @cached_property
     def _snapshot(self) -> Manifest:
-        return snapshot_code(self._outputs, self._run_id, self._code())
+        return snapshot_code(
+            self._outputs, self._run_id, self._planner.code.snapshot(self._project)
+        )
 
     @cached_property
     def _cluster(self) -> "Cluster":

@@ -46,6 +46,11 @@ class Task:
     grant: Grant
     rerun: bool
     timed: bool  # the driver must hear of its start, even if it never lets another thread run
+    names: Mapping[str, list[str]]  # of the files in each option
+    libraries: list[str]  # the installed packages in the snapshot
+    pins: list[tuple[str, str, str]]  # see `HubPins`
+    doubtful: tuple[Manifest, ...] = ()  # with these it runs nothing, and gives the one that holds
+    retire: bool = False  # the process ends with the task
 
     def attempt_of(self, rank: int) -> str:
         """Workers other than the first write under a name of their own, and publish nothing."""
@@ -73,3 +78,4 @@ class Outcome:
     undelivered: tuple[Logged, ...] = ()
     died: bool = False  # its worker or machine did, so the stage may not be to blame
     log: str = ""  # of a worker other than the first, where that one failed
+    needs_new_process: bool = False  # what earlier stages left in this one is in the way

@@ -12,14 +12,21 @@ from retentia.orchestration.stages.declaration import ModelSource
 from retentia.orchestration.stages.paths import as_json
 from retentia.orchestration.store.manifest import Manifest
 from retentia.orchestration.store.outputs import Outputs, new_attempt
+from retentia.orchestration.watching.recording import Recording
 
 
 class Parts:
     """The parts that one attempt asks for."""
 
     def __init__(
-        self, outputs: Outputs, task: Task, known: Mapping[Path, str], use: Callable[[str], None]
+        self,
+        outputs: Outputs,
+        task: Task,
+        known: Mapping[Path, str],
+        use: Callable[[str], None],
+        recording: Recording | None = None,
     ) -> None:
+        self.recording = recording
         self.outputs = outputs
         self.task = task
         self.use = use  # is told the attempt of each part that is found
@@ -42,6 +49,17 @@ class Parts:
 
         key = digest_value(["part", self._code, as_json(list(ingredients), identify, ordered=True)])
         return self._parts.setdefault(key, StoredPart(self, key, parents))
+
+    def reads(self) -> dict[str, str]:
+        """Whatever the attempt has read so far may have gone into a part or a checkpoint."""
+        return self.recording.reads() if self.recording else {}
+
+    def holds(self, manifest: Manifest) -> bool:
+        return self.recording is None or self.recording.holds(manifest.reads)
+
+    def build_on(self, manifest: Manifest) -> None:
+        if self.recording:
+            self.recording.inherit(manifest.reads or {})
 
     def used(self) -> list[str]:
         return [part.manifest.attempt for part in self._parts.values() if part.manifest]
@@ -68,10 +86,12 @@ class StoredPart:
     def done(self) -> bool:
         # A link of a chain counts only on top of the very parents that it was made from.
         if self.manifest is None and (digests := self._parent_digests()) is not None:
-            task, found = self._parts.task, self._parts.outputs.find(self.key, digests)
+            parts, task = self._parts, self._parts.task
+            found = parts.outputs.find(self.key, digests, parts.holds)
             if found and (found.run_id == task.run_id or not task.rerun):
                 self.manifest = found
-                self._parts.use(found.attempt)
+                parts.use(found.attempt)
+                parts.build_on(found)
         return self.manifest is not None
 
     @property
@@ -89,7 +109,7 @@ class StoredPart:
         with outputs.drafting(attempt) as folder:
             yield folder
         self.manifest = outputs.publish(
-            self.key, attempt, task.run_id, digests, supersede=task.rerun
+            self.key, attempt, task.run_id, digests, reads=self._parts.reads(), supersede=task.rerun
         )
 
     def _parent_digests(self) -> list[str] | None:

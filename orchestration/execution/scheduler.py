@@ -12,6 +12,7 @@ from retentia.orchestration.execution.journal import Journal
 from retentia.orchestration.execution.launcher import Launcher
 from retentia.orchestration.execution.messages import Delivery, Outcome
 from retentia.orchestration.execution.printed import Printed
+from retentia.orchestration.planning.freshness import doubtful_outputs, find_output
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.events import Logged
 from retentia.orchestration.store.leases import Leases
@@ -27,6 +28,7 @@ class _Flight:
     """An attempt that has been launched. Its work holds the lease of its key meanwhile."""
 
     work: Work
+    asking: bool = False  # it only judges stored outputs
     batches: int = 0  # how many have been recorded
     characters: int = 0  # of its log
     started: float | None = None
@@ -96,10 +98,13 @@ class Scheduler:
         if work.ended:
             return
         step, needs = work.step, work.input_manifests()
-        digests = [manifest.digest for found in needs.values() for manifest in found]
+        inputs = [manifest for found in needs.values() for manifest in found]
+        remote = self._launcher.is_remote
 
         def find() -> Manifest | None:
-            return None if step.rerun else step.pinned or self._outputs.find(step.key, digests)
+            if step.rerun or step.pinned:
+                return None if step.rerun else step.pinned
+            return find_output(self._outputs, step, inputs, remote=remote)
 
         if found := find():
             self._succeed(work, found)
@@ -109,24 +114,29 @@ class Scheduler:
             self._leases.release(step.key)
             self._succeed(work, found)
         else:
-            self._launch(work, needs)
+            asks = remote and not (step.rerun or work.asked)
+            self._launch(work, doubtful_outputs(self._outputs, step, inputs) if asks else [])
 
-    def _launch(self, work: Work, needs: dict[str, list[Manifest]]) -> None:
-        attempt = new_attempt()
+    def _launch(self, work: Work, doubtful: list[Manifest], *, retire: bool = False) -> None:
+        """With `doubtful` outputs, the worker only says which of them holds on its machine."""
+        attempt, needs, avoid = new_attempt(), work.input_manifests(), work.deadly_nodes
         try:
-            self._launcher.launch(work.trial, work.step, attempt, needs, work.deadly_nodes)
+            self._launcher.launch(work.trial, work.step, attempt, needs, avoid, doubtful, retire)
         except UsageError as error:  # in a trial that was planned after the run began
             self._leases.release(work.step.key)
             work.error = SECRETS.hide(str(error))
             self.graph.change(work, "failed")
         else:
-            self._flights[attempt] = _Flight(work)
+            self._flights[attempt] = _Flight(work, asking=bool(doubtful))
 
     def _handle(self, message: Delivery | Outcome) -> None:
         attempt = message.batch.attempt if isinstance(message, Delivery) else message.attempt
         if (flight := self._flights.get(attempt)) is None:
             return  # it has ended already
         work = flight.work
+        if isinstance(message, Outcome) and (flight.asking or message.needs_new_process):
+            self._go_on(self._flights.pop(attempt), message)
+            return
         if flight.started is None:
             flight.started = time.monotonic()
             work.attempt, work.host, work.attempts = attempt, message.host, work.attempts + 1
@@ -138,6 +148,18 @@ class Scheduler:
         else:
             self._land(self._flights.pop(attempt), message)
             self._leases.release(work.step.key)
+
+    def _go_on(self, flight: _Flight, outcome: Outcome) -> None:
+        """After a task that was no attempt at the stage."""
+        work = flight.work
+        if outcome.manifest:
+            self._leases.release(work.step.key)
+            self._succeed(work, outcome.manifest)
+            return
+        work.asked = True
+        work.attempts -= flight.started is not None
+        self._outputs.discard(outcome.attempt)
+        self._launch(work, [], retire=outcome.needs_new_process)
 
     def _record(self, flight: _Flight, batch: Logged) -> None:
         """Batches are taken once and in order. What a gap leaves out is read at the end."""
@@ -189,6 +211,7 @@ class Scheduler:
         made = manifest.provenance
         assert made is not None
         self._journal.emit(self._outputs.announce(manifest))
+        self._launcher.keep_pins(manifest)
         computed = manifest.attempt == work.attempt
         work.manifest, work.attempt, work.error = manifest, manifest.attempt, None
         work.seconds, work.host = made.seconds, made.host

@@ -15,23 +15,27 @@ from typing import Any
 from retentia.orchestration.environment import hardware, versions_in_use
 from retentia.orchestration.execution.checkpoint import StoredCheckpoint
 from retentia.orchestration.execution.context import WorkerContext, recordable
+from retentia.orchestration.execution.enclosure import Enclosure
 from retentia.orchestration.execution.failures import describe_failure
+from retentia.orchestration.execution.input_guard import InputChanged
 from retentia.orchestration.execution.logbook import Logbook
 from retentia.orchestration.execution.messages import Grant, Outcome, Task
 from retentia.orchestration.execution.outbox import Outbox, Post
 from retentia.orchestration.execution.parts import Parts
+from retentia.orchestration.execution.process_state import ProcessState
 from retentia.orchestration.execution.stage_view import view_of
 from retentia.orchestration.planning.urls import RemoteInput
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.stages.declaration import ModelSource
-from retentia.orchestration.stages.lookup import search_beside
+from retentia.orchestration.stages.lookup import load_function, search_beside
 from retentia.orchestration.stages.paths import map_paths
-from retentia.orchestration.stages.signature import read_signature
+from retentia.orchestration.stages.signature import Signature, read_signature
 from retentia.orchestration.store.events import Logged
 from retentia.orchestration.store.folder_storage import remove_path
 from retentia.orchestration.store.manifest import Manifest, Provenance
 from retentia.orchestration.store.outputs import RECORDS, Outputs
 from retentia.orchestration.store.storage import open_storage
+from retentia.orchestration.watching.hooks import paused
 
 _LOG_CHARACTERS = 20_000  # of a follower that fails
 
@@ -40,7 +44,12 @@ Meet = Callable[[], object]  # returns once every worker of the attempt has call
 
 def execute(task: Task, post: Post, meet: Meet = lambda: None) -> Outcome:
     """A stage's error comes back as text, with its traceback in the log."""
-    return _conclude(_Attempt(task, post, 0), meet)
+    if ProcessState.is_spent:
+        return Outcome(task.attempt, needs_new_process=True)
+    attempt = _Attempt(task, post, 0)
+    if task.doubtful:
+        return Outcome(task.attempt, attempt.enclose().holding(task.doubtful))
+    return _conclude(attempt, meet)
 
 
 def follow(task: Task, rank: int, meet: Meet) -> Outcome:
@@ -64,13 +73,24 @@ def _conclude(attempt: "_Attempt", meet: Meet) -> Outcome:
     task = attempt.task
     SECRETS.begin(task.secrets)
     manifest = error = None
+    is_blameless = False
     try:
         manifest = attempt.run(meet)
     except (Exception, SystemExit) as failure:
         error = attempt.give_up(failure)
+        if enclosure := attempt.enclosure:
+            if enclosure.failed_for_being_warm(failure):
+                return Outcome(task.attempt, needs_new_process=True)
+            # Python cannot have changed an input, so another stage has.
+            is_blameless = isinstance(failure, InputChanged)
+            is_blameless &= not enclosure.recording.seen.is_beyond_sight
+    finally:
+        if attempt.enclosure:
+            attempt.enclosure.recording.close()
     seconds = time.time() - attempt.started_at
     undelivered = tuple(attempt.outbox.undelivered)
-    return Outcome(task.attempt, manifest, error, seconds, socket.gethostname(), undelivered)
+    host = socket.gethostname()
+    return Outcome(task.attempt, manifest, error, seconds, host, undelivered, died=is_blameless)
 
 
 class _Attempt:
@@ -82,8 +102,10 @@ class _Attempt:
         self._records = f"attempts/{task.attempt}/{RECORDS}"
         self.outbox = Outbox(task.attempt, self.outputs.storage.root / self._records, post)
         self._copies: dict[Path, Path] = {}  # an input file -> where the stage reads it
+        self.enclosure: Enclosure | None = None
 
-    def run(self, meet: Meet) -> Manifest | None:
+    def enclose(self) -> Enclosure:
+        """Set this process up for the run's code."""
         task = self.task
         code = self.outputs.fetch(task.snapshot)
         if not code.is_dir():
@@ -91,24 +113,36 @@ class _Attempt:
                 f"The machine {socket.gethostname()} cannot see the store {task.store}. Where "
                 "machines share no disk, give --store a URL, such as s3://bucket/retentia."
             )
+        _confine(task.grant)
+        sys.path[:] = [entry for entry in sys.path if entry not in ("", task.driver_folder)]
+        search_beside(code)
+        self.enclosure = Enclosure(task, self.outputs, code)
+        return self.enclosure
+
+    def run(self, meet: Meet) -> Manifest | None:
+        task, enclosure = self.task, self.enclose()
         output = self.outputs.begin(task.attempt)
-        with self.outbox.sending(at_once=task.timed):
-            _confine(task.grant)
-            sys.path[:] = [entry for entry in sys.path if entry not in ("", task.driver_folder)]
-            search_beside(code)
-            arguments, known = self._arguments()
-            SECRETS.stage = view_of(task, code, known)
+        with self.outbox.sending(at_once=task.timed), enclosure.running():
+            function, signature = load_function(task.target), read_signature(task.target)
+            values = pickle.loads(task.values)
+            with paused():
+                arguments, known = self._arguments(signature, values)
+                enclosure.admit(self._copies)
+                SECRETS.stage = view_of(task, self.outputs.folder(task.snapshot.attempt), known)
             logbook = Logbook(self.outbox)
-            parts = Parts(self.outputs, task, known, logbook.use_part)
+            parts = Parts(self.outputs, task, known, logbook.use_part, enclosure.recording)
             scratch = output.with_name("checkpoints") if self._rank else None
             checkpoint = StoredCheckpoint(parts, logbook, scratch)
             context = WorkerContext(output, self._rank, logbook, parts, checkpoint)
-            read_signature(task.target).function(context, **arguments)
+            function(context, **arguments)
         self._check_large_files()
+        if self._rank:
+            enclosure.recording.reads(final=True)  # which hands them to the first worker
         meet()  # so that nothing is published unless every worker succeeds
         if self._rank:
             return None
-        manifest = self._publish(logbook, parts, context.chosen_device)
+        reads = enclosure.recording.reads(final=True)
+        manifest = self._publish(logbook, parts, context.chosen_device, reads)
         with contextlib.suppress(OSError):  # then `gc` removes it
             checkpoint.remove()
         return manifest
@@ -123,7 +157,9 @@ class _Attempt:
         snapshot = self.outputs.folder(self.task.snapshot.attempt)
         return recordable(describe_failure(failure, snapshot, sources), printed=True)
 
-    def _arguments(self) -> tuple[dict[str, Any], dict[Path, str]]:
+    def _arguments(
+        self, signature: Signature, values: dict[str, Any]
+    ) -> tuple[dict[str, Any], dict[Path, str]]:
         """The stage's arguments, and the digest of each file and folder among them."""
         task, known = self.task, {}
         self._check_large_files()
@@ -133,8 +169,7 @@ class _Attempt:
             else:
                 self._copies[path] = self.outputs.fetch(copy) / path.name if copy else path
             known[self._copies[path]] = file.digest
-        signature = read_signature(task.target)
-        arguments = map_paths(pickle.loads(task.values), self._localise)
+        arguments = map_paths(values, self._localise)
         for name, manifests in task.needs.items():
             on_demand = name in signature.declaration.on_demand
             folders = [self.outputs.fetch(each, on_demand=on_demand) for each in manifests]
@@ -142,7 +177,9 @@ class _Attempt:
             arguments[name] = folders if signature.inputs[name].many else folders[0]
         return arguments, known
 
-    def _publish(self, logbook: Logbook, parts: Parts, device: str) -> Manifest:
+    def _publish(
+        self, logbook: Logbook, parts: Parts, device: str, reads: dict[str, str]
+    ) -> Manifest:
         task = self.task
         snapshots = [task.snapshot, *(copy for _, copy in task.files.values() if copy)]
         provenance = Provenance(
@@ -161,7 +198,13 @@ class _Attempt:
         )
         self.outputs.storage.upload([self._records])
         return self.outputs.publish(
-            task.key, task.attempt, task.run_id, task.digests, provenance, supersede=task.rerun
+            task.key,
+            task.attempt,
+            task.run_id,
+            task.digests,
+            provenance,
+            reads=reads,
+            supersede=task.rerun,
         )
 
     def _localise(self, found: Path | ModelSource, _: object) -> Any:

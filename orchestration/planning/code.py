@@ -1,14 +1,11 @@
 """The code of a stage: what enters its key, and what a run takes along."""
 
-import ast
 import importlib.util
 import sysconfig
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from retentia.orchestration.digests import content_files, digest_value
-from retentia.orchestration.errors import UsageError
+from retentia.orchestration.planning.syntax import EVERY, Module, read_module
 
 _PACKAGE = "retentia"
 _FOLDERS = ("orchestration", "pipelines", "components", "kernels", "specs")
@@ -16,18 +13,12 @@ _DATA_BYTES = 2**20
 _UNKEYED = f"{_PACKAGE}.orchestration."
 
 
-@dataclass(frozen=True)
-class _Module:
-    digest: str
-    imports: frozenset[str]  # candidates: `from a import b` gives both a and a.b
-
-
 class CodeIndex:
     """Reads each source file once, so that keys and the snapshot agree. Imports nothing."""
 
     def __init__(self) -> None:
         self._sources: dict[str, bytes] = {}  # by path in the snapshot
-        self._modules: dict[str, _Module | None] = {}
+        self._modules: dict[str, Module | None] = {}
         self._roots: dict[str, list[Path]] = {}
         self._users: dict[str, bool] = {}
         self._closures: dict[tuple[str, ...], dict[str, str]] = {}
@@ -35,11 +26,20 @@ class CodeIndex:
     def exists(self, module: str) -> bool:
         return self._module(module) is not None
 
+    def digest(self, module: str) -> str:
+        """Of this module alone. Empty where there is none."""
+        found = self._module(module)
+        return found.digest if found else ""
+
+    def source(self, module: str) -> bytes:
+        found = self._module(module)
+        return found.source if found else b""
+
     def closure(self, *modules: str) -> dict[str, str]:
         """The digests of `modules` and of all first-party modules that they import."""
         if modules not in self._closures:
             own = {_PACKAGE, *(module.partition(".")[0] for module in modules)}
-            digests: dict[str, str] = {}
+            found: dict[str, Module] = {}
             pending, seen = list(modules), set(modules)
             while pending:
                 name = pending.pop()
@@ -48,11 +48,11 @@ class CodeIndex:
                     continue
                 following = {name.rpartition(".")[0]} - {""}  # importing a.b runs a too
                 if module := self._module(name):
-                    digests[name] = module.digest
+                    found[name] = module
                     following |= module.imports
                 pending += following - seen
                 seen |= following
-            self._closures[modules] = dict(sorted(digests.items()))
+            self._closures[modules] = _digests(dict(sorted(found.items())))
         return self._closures[modules]
 
     def snapshot(self, project: Path) -> dict[str, bytes]:
@@ -78,6 +78,11 @@ class CodeIndex:
         taken = (x for x in self._sources.items() if x[0].partition("/")[0] not in compiled)
         return dict(sorted(taken))
 
+    def libraries(self) -> list[str]:
+        """The installed packages among those met so far."""
+        tops = {name.partition(".")[0] for name, found in self._modules.items() if found}
+        return sorted(top for top in tops - {_PACKAGE} if not self._is_users(top))
+
     def _is_users(self, top: str) -> bool:
         """Whether a top-level module is neither Python's nor an installed or compiled library's."""
         if top not in self._users:
@@ -98,7 +103,7 @@ class CodeIndex:
             ]
         return self._roots[name]
 
-    def _module(self, name: str) -> _Module | None:
+    def _module(self, name: str) -> Module | None:
         if name not in self._modules:
             file = self._file(name)
             self._modules[name] = None if file is None else self._parse(name, file)
@@ -119,16 +124,26 @@ class CodeIndex:
             self._sources[name.as_posix()] = file.read_bytes()
         return self._sources[name.as_posix()]
 
-    def _parse(self, name: str, file: Path) -> _Module:
+    def _parse(self, name: str, file: Path) -> Module:
         is_package = file.name == "__init__.py"
         stem = Path(*name.split("."))
         source = self._read(stem / file.name if is_package else stem.with_suffix(".py"), file)
-        try:
-            tree = ast.parse(source, str(file))
-        except SyntaxError as error:
-            raise UsageError(f"{file}:{error.lineno}: {error.msg}.") from None
-        package = name if is_package else name.rpartition(".")[0]
-        return _Module(digest_value(_shape(tree)), frozenset(_imports(ast.walk(tree), package)))
+        return read_module(source, str(file), name if is_package else name.rpartition(".")[0])
+
+
+def _digests(modules: dict[str, Module]) -> dict[str, str]:
+    """With the docstrings that one of the user's modules reads."""
+    users = [module for name, module in modules.items() if name.partition(".")[0] != _PACKAGE]
+    wanted = {name for module in users for name in module.reads_docstrings}
+    if not wanted <= {name for module in users for name in module.docstrings} | {""}:
+        wanted.add(EVERY)
+    digests = {}
+    for name, module in modules.items():
+        own = wanted if "" in module.reads_docstrings else wanted - {""}
+        read = {x: texts for x, texts in module.docstrings.items() if x in own or EVERY in own}
+        counts = name.partition(".")[0] != _PACKAGE and any(map(any, read.values()))
+        digests[name] = digest_value([module.digest, read]) if counts else module.digest
+    return digests
 
 
 def _is_library(place: Path) -> bool:
@@ -141,38 +156,3 @@ def _is_library(place: Path) -> bool:
 
 def _is_compiled(place: Path) -> bool:
     return place.suffix == ".so" or ((place / "__init__.py").exists() and any(place.rglob("*.so")))
-
-
-def _imports(nodes: Iterable[ast.AST], package: str) -> Iterator[str]:
-    for node in nodes:
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            try:
-                module = importlib.util.resolve_name(
-                    "." * node.level + (node.module or ""), package
-                )
-            except ImportError:
-                continue  # it fails in the same way if it is ever run
-            yield module
-            yield from (f"{module}.{alias.name}" for alias in node.names if alias.name != "*")
-
-
-def _shape(node: object) -> object:
-    """A syntax tree without docstrings. Empty fields go too, since new Pythons add such."""
-    if isinstance(node, list):
-        return [_shape(item) for item in node if not _is_docstring(item)]
-    if isinstance(node, ast.Constant):
-        return repr(node.value)
-    if not isinstance(node, ast.AST):
-        return node
-    fields = {name: _shape(value) for name, value in ast.iter_fields(node)}
-    return [type(node).__name__, {k: v for k, v in fields.items() if v is not None and v != []}]
-
-
-def _is_docstring(node: object) -> bool:
-    return (
-        isinstance(node, ast.Expr)
-        and isinstance(node.value, ast.Constant)
-        and isinstance(node.value.value, str)
-    )

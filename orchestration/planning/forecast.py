@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from retentia.orchestration.errors import UsageError
+from retentia.orchestration.planning.freshness import find_output
 from retentia.orchestration.planning.steps import Step, Trial
 from retentia.orchestration.store.manifest import Manifest
 from retentia.orchestration.store.outputs import Outputs
@@ -12,12 +13,13 @@ from retentia.orchestration.store.outputs import Outputs
 @dataclass
 class Forecast:
     outputs: Outputs
+    remote: bool = False  # whether the workers are on other machines
     cached: dict[str, Manifest] = field(default_factory=dict)  # by the step's identity
     to_run: dict[str, tuple[Trial, Step]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, outputs: Outputs, trials: Iterable[Trial]) -> "Forecast":
-        forecast = cls(outputs)
+    def of(cls, outputs: Outputs, trials: Iterable[Trial], *, remote: bool = False) -> "Forecast":
+        forecast = cls(outputs, remote)
         forecast.add(trials)
         return forecast
 
@@ -48,7 +50,8 @@ class Forecast:
         sources = [source.identity for source in step.inputs()]
         if not all(source in self.cached for source in sources):
             return None
-        return self.outputs.find(step.key, [self.cached[source].digest for source in sources])
+        inputs = [self.cached[source] for source in sources]
+        return find_output(self.outputs, step, inputs, remote=self.remote)
 
 
 def run_checks(trials: Iterable[Trial]) -> None:

@@ -44,6 +44,16 @@ class Options:
         """Those that the stage's records must not show."""
         return SECRETS.for_stage(as_json(self.values, self._revealed))
 
+    def names(self) -> dict[str, list[str]]:
+        """Those of the files and folders in each option that has any. They stay out of the key."""
+        found: dict[str, list[str]] = {}
+        for name, value in self.values.items() if self.files else ():
+            paths: list[Path | ModelSource] = []
+            map_paths(value, lambda path, _: paths.append(path))  # noqa: B023
+            if names := [path.name for path in paths if isinstance(path, Path)]:
+                found[name] = names
+        return found
+
     def call(self, function: Callable[..., object]) -> object:
         """Call it with the options that its signature names, or all of them for `**options`."""
         parameters = inspect.signature(function).parameters

@@ -5,14 +5,16 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from retentia.orchestration.digests import digest_value
+from retentia.orchestration.digests import digest_bytes, digest_value
 from retentia.orchestration.errors import UsageError, suggest
 from retentia.orchestration.planning.code import CodeIndex
 from retentia.orchestration.planning.earlier import EarlierRuns
 from retentia.orchestration.planning.files import FileIndex
+from retentia.orchestration.planning.freshness import changed_reads
 from retentia.orchestration.planning.hub import HubPins
 from retentia.orchestration.planning.options import OptionBinder, Options
 from retentia.orchestration.planning.steps import Resources, Step, Trial
+from retentia.orchestration.planning.surroundings import Surroundings
 from retentia.orchestration.planning.wiring import Needs, chosen_inputs, given_inputs, wire
 from retentia.orchestration.spec.document import Document, Override
 from retentia.orchestration.spec.schema import ResourcesSection, Spec, check_spec, read_section
@@ -20,6 +22,8 @@ from retentia.orchestration.stages.lookup import target_of
 from retentia.orchestration.stages.signature import Signature, read_signature
 from retentia.orchestration.store.state import RunState
 from retentia.orchestration.workspace import Workspace
+
+_CODE = ("code", "module", "built-in", "source", "docstrings", "packaged", "version")  # as reads
 
 
 class Planner:
@@ -39,6 +43,8 @@ class Planner:
         self.hub = HubPins(workspace.private / "hub", refresh=refresh)
         self._binder = OptionBinder(self.files, self.hub, self.code)
         self._rerun = rerun
+        self._project = Path.cwd()
+        self._surroundings = Surroundings(workspace.storage, self._packaged, self.hub.dataset)
         self._earlier = EarlierRuns(workspace)
         self._reused: RunState | None = None if reuse is None else self._earlier.state(reuse)
         stages = self._reused.stages() if self._reused else ()
@@ -46,6 +52,7 @@ class Planner:
 
     def trial(self, document: Document, overrides: Sequence[Override] = ()) -> Trial:
         spec = check_spec(document.with_overrides(overrides))
+        self._project = spec.document.modules
         for name in self._rerun:
             if name not in spec.stages:
                 raise UsageError(
@@ -64,6 +71,9 @@ class Planner:
             needs = {input_: [steps[each] for each in sources] for input_, sources in taken.items()}
             steps[name] = self._step(spec, name, needs, bound.get(name) or self._bind(spec, name))
         return Trial(spec, {override.key: override.value for override in overrides}, steps)
+
+    def _packaged(self) -> dict[str, str]:
+        return {name: digest_bytes(x) for name, x in self.code.snapshot(self._project).items()}
 
     def _taken(self, spec: Spec, bound: dict[str, Options], name: str) -> Needs:
         """The inputs that a stage takes. Where its options decide, they are kept in `bound`."""
@@ -104,7 +114,7 @@ class Planner:
             stage.uses or "",
             key,
             recipe,
-            identity=digest_value([key, upstream]),
+            identity=digest_value([key, upstream, options.names()]),
             signature=signature,
             options=options,
             code=code,
@@ -113,6 +123,7 @@ class Planner:
             retries=stage.retries,
             timeout=stage.timeout_seconds(),
             rerun=name in self._rerun,
+            surroundings=self._surroundings,
         )
         return step if step.rerun else self._reuse(step)
 
@@ -124,8 +135,11 @@ class Planner:
         if any(source.pinned is None for source in step.inputs()):
             return step  # an input may come out differently
         manifest = self._earlier.output(before)
-        digests = [source.pinned.digest for source in step.inputs() if source.pinned]
-        if manifest is None or manifest.inputs != digests:
+        inputs = [source.pinned for source in step.inputs() if source.pinned]
+        if manifest is None or manifest.inputs != [each.digest for each in inputs]:
+            return step
+        data = {x: was for x, was in (manifest.reads or {}).items() if not x.startswith(_CODE)}
+        if any(changed_reads(step, data, inputs)):
             return step
         return replace(
             step,

@@ -6,7 +6,9 @@ from itertools import islice
 
 from retentia.orchestration.environment import library_versions
 from retentia.orchestration.planning.forecast import Forecast
+from retentia.orchestration.planning.freshness import changed_reads
 from retentia.orchestration.planning.steps import Step
+from retentia.orchestration.planning.surroundings import describe
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.manifest import Manifest, Provenance
 from retentia.orchestration.workspace import Workspace
@@ -47,9 +49,14 @@ class Reasons:
         cached = self._forecast.cached
         if waiting := [source.name for source in step.inputs() if source.identity not in cached]:
             return f"only if the output of {_few(waiting)} changes"
-        digests = [cached[source.identity].digest for source in step.inputs()]
-        if any(manifest.inputs == digests for _, manifest in self._outputs.generations(step.key)):
-            return "its stored files were changed or removed"
+        inputs = [cached[source.identity] for source in step.inputs()]
+        for _, manifest in self._outputs.generations(step.key):
+            if manifest.inputs != [each.digest for each in inputs]:
+                continue
+            if (reads := manifest.reads) is None:
+                return "an earlier release computed it, and did not record what it read"
+            changes = [describe(read, reads[read]) for read in changed_reads(step, reads, inputs)]
+            return _few(changes) or "its stored files were changed or removed"
         return "an input was computed again, with another result"
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from retentia.orchestration.planning.options import Options
+from retentia.orchestration.planning.surroundings import Surroundings
 from retentia.orchestration.spec.schema import Spec
 from retentia.orchestration.stages.declaration import Amount
 from retentia.orchestration.stages.signature import Signature
@@ -26,7 +27,7 @@ class Step:
     uses: str
     key: str
     recipe: str  # the key without the code
-    identity: str  # steps with the same one run once: the key, and any output pinned upstream
+    identity: str  # steps with the same one run once: the key, files' names, pinned inputs
     signature: Signature | None = None  # None for `from:`
     options: Options = field(default_factory=Options)
     code: Mapping[str, str] = field(default_factory=dict)
@@ -37,6 +38,7 @@ class Step:
     rerun: bool = False
     pinned: Manifest | None = None  # the output that `from:` or `--reuse` names
     reused_from: str | None = None
+    surroundings: Surroundings | None = field(default=None, repr=False)  # as the driver sees them
 
     def inputs(self) -> "list[Step]":
         """In the order in which a manifest lists their digests."""

@@ -4,6 +4,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
+UNSTEADY = "unsteady"  # the state of a read that changed while the stage ran, which nothing equals
+
 
 class Stored(BaseModel):
     """A stored record. Fields may be added, with defaults; none may change or go."""
@@ -64,6 +66,8 @@ class Manifest(Stored):
     links: dict[str, Link] = {}
     published_at: float
     provenance: Provenance | None = None  # None for parts and snapshots
+    # The state of all else that it was made from, such as `file:prompt.txt`. None where not known.
+    reads: dict[str, str] | None = None
 
     def linked_attempts(self) -> set[str]:
         return {link.attempt for link in self.links.values()} - {self.attempt}

@@ -13,7 +13,7 @@ import contextlib
 import re
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from retentia.orchestration.digests import digest_value
@@ -21,7 +21,7 @@ from retentia.orchestration.store import folders
 from retentia.orchestration.store.damage import read_record, report_damage
 from retentia.orchestration.store.events import Logged, Published
 from retentia.orchestration.store.folder_storage import flush_tree, remove_path
-from retentia.orchestration.store.manifest import Link, Manifest, Provenance
+from retentia.orchestration.store.manifest import UNSTEADY, Link, Manifest, Provenance
 from retentia.orchestration.store.storage import Storage
 
 RECORDS = "records.jsonl"
@@ -135,10 +135,15 @@ class Outputs:
             if manifest := self.read_manifest(name):
                 yield name, manifest
 
-    def find(self, key: str, inputs: Sequence[str] = ()) -> Manifest | None:
+    def find(
+        self,
+        key: str,
+        inputs: Sequence[str] = (),
+        holds: Callable[[Manifest], bool] = lambda _: True,
+    ) -> Manifest | None:
         """The newest whole output of `key` that was made from inputs with these digests."""
         for _, manifest in self.generations(key):
-            fits = manifest.inputs == list(inputs)
+            fits = manifest.inputs == list(inputs) and holds(manifest)
             if fits and self.is_whole(manifest) and self._has_records(manifest):
                 return manifest
         return None
@@ -163,6 +168,7 @@ class Outputs:
         inputs: Sequence[str] = (),
         provenance: Provenance | None = None,
         *,
+        reads: dict[str, str] | None = None,
         supersede: bool = False,
     ) -> Manifest:
         """Publish an attempt, and return the winner.
@@ -187,12 +193,14 @@ class Outputs:
             links=found.links,
             published_at=time.time(),
             provenance=provenance,
+            reads=reads,
         )
         data = manifest.encode()
         self.storage.write(f"attempts/{attempt}/{MANIFEST}", data)
         while True:
             taken = self.generation_names(key)
-            if taken and not supersede and (winner := self.find(key, inputs)):
+            contested = taken and not supersede and UNSTEADY not in (reads or {}).values()
+            if contested and (winner := self.find(key, inputs, lambda x: x.reads == reads)):
                 self.discard(attempt)
                 return winner
             number = int(Path(taken[0]).stem) + 1 if taken else 1

@@ -15,15 +15,19 @@ GRID = [1, 2, 3, 4]
 PACING = """
 import os, time
 from pathlib import Path
+from retentia.orchestration.watching.hooks import paused  # the pace decides no result
 
-NODE = os.environ.get("NODE")  # None off the cluster
+with paused():
+    NODE = os.environ.get("NODE")  # None off the cluster
 SIGNALS = Path({signals!r})
 
+@paused()
 def wait(signal):
     (SIGNALS / f"{{NODE}} waits for {{signal}}").touch()
     while not (SIGNALS / signal).exists():
         time.sleep(0.05)
 
+@paused()
 def before_the_kill():
     '''The node that made the shared stage gets one fit done; then both nodes hang.'''
     if NODE and (SIGNALS / "doomed").read_text() == NODE and not (SIGNALS / "fitted").exists():
@@ -222,6 +226,20 @@ def test_run_joins_the_cluster_and_gc_then_keeps_only_what_that_run_needs(
     user.call("gc", "--keep-last", 1)
     assert (stored("x"), stored("total")) == ([17], [TOTAL])
     assert "8 to run, 1 cached" in user.call("plan", "code/spec.yaml").stdout
+
+
+def test_what_a_stage_read_on_a_node_is_checked_on_a_node(cluster, signals, new_project):
+    user = new_project()  # who has SHIFT set, as the nodes have not
+    value = f"int(os.getenv('SHIFT', 0)) + int(Path({str(signals / 'fare')!r}).read_text())"
+    user.write_stages("asks", f"@stage\ndef f(ctx): ctx.log({{'v': {value}}})")
+    user.write("asks.yaml", "stages: {a: {uses: asks:f}}")
+    for fare, status in (("1", "done"), ("1", "cached"), ("2", "done")):
+        (signals / "fare").write_text(fare)
+        user.call(
+            "run", "asks.yaml", "--address", cluster.address, "--store", f"s3://{BUCKET}/asks"
+        )
+        assert user.statuses() == {"a": status}
+    assert [row["value"] for row in user.sql("from metrics order by run_id")] == [1, 1, 2]
 
 
 def test_a_job_that_fails_while_planning_shows_why_even_without_its_cluster(cluster, new_project):

@@ -1,0 +1,1 @@
+"""Finds out what an attempt reads beyond its key."""
