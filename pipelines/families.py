@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -88,18 +88,19 @@ class CachedModel:
     def each(
         self,
         function: Callable[Concatenate[ChatModel, dict[int, Item], Arguments], list[Value]],
-        items: Sequence[Item],
+        items: Sequence[Item] | Mapping[int, Item],
         *args: Arguments.args,
         **kwargs: Arguments.kwargs,
     ) -> list[Value]:
         """A result for each item. `function` gets those that are missing, by their positions."""
+        pairs = list(items.items() if isinstance(items, Mapping) else enumerate(items))
 
         def compute(missing: list[int]) -> list[Value]:
-            return function(self.load(), {i: items[i] for i in missing}, *args, **kwargs)
+            return function(self.load(), dict(pairs[i] for i in missing), *args, **kwargs)
 
         [kind] = get_args(get_type_hints(function)["return"])
         shared = [*self.identity, function.__name__, args, kwargs]
-        return memo_each(self.ctx, kind, shared, items, compute)
+        return memo_each(self.ctx, kind, shared, [item for _, item in pairs], compute)
 
 
 def memo_each(

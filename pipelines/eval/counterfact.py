@@ -4,9 +4,9 @@ from pathlib import Path
 
 from retentia.components.data.edits import load_edits
 from retentia.components.data.messages import listing
-from retentia.components.models.precision import Dtype, choose_dtype
+from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
-from retentia.pipelines.families import memo_each
+from retentia.pipelines.families import CachedModel
 
 
 @stage(cpu="auto", gpu="auto")
@@ -21,38 +21,32 @@ def counterfact(
         edits: CounterFact's records, from `data.edits`.
         dtype: `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.evaluation.counterfact import (
-        Comparison,
+    from retentia.components.evaluation.provenance import check_edited, choose_records
+    from retentia.components.families.facts.counterfact import (
         check_former,
-        compare,
+        preferences,
         samples,
         success_rates,
     )
-    from retentia.components.evaluation.provenance import check_edited, choose_records
     from retentia.components.models.folder import (
         edited_models,
         edited_variants,
-        load_model,
         load_tokenizer,
     )
+    from retentia.components.models.generation import ChatModel
 
     records, tokenizer = load_edits(edits), load_tokenizer(before)
     check_former(records)
     check_edited(before, after, len(records))
     scored = choose_records(after, records, ctx.note)
 
-    def ask_original(missing: list[int]) -> list[list[Comparison]]:
-        model = load_model(before, device=ctx.device, dtype=dtype)
-        chosen = {scored[place]: records[scored[place]] for place in missing}
-        return list(compare(model, tokenizer, chosen, ctx.progress).values())
-
-    shared, items = [before, str(choose_dtype(dtype, ctx.device))], [records[i] for i in scored]
-    stored = memo_each(ctx, list[Comparison], shared, items, ask_original)
+    stored = CachedModel.of(ctx, before, dtype).each(preferences, {i: records[i] for i in scored})
     vanilla = dict(zip(scored, stored, strict=True))
     updated = dict(vanilla)
     for own, model in edited_models(after, device=ctx.device, dtype=dtype):
         chosen = {index: records[index] for index in own or scored}
-        updated |= compare(model, tokenizer, chosen, None if own else ctx.progress)
+        lm = ChatModel(model, tokenizer, None if own else ctx.progress)
+        updated |= zip(chosen, preferences(lm, chosen), strict=True)
         if own:
             ctx.progress(own[-1] + 1, len(records), "records")
 

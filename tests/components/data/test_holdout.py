@@ -1,7 +1,10 @@
+import random
+from dataclasses import replace
+
 import pytest
 
 from retentia.components.data.examples import Example
-from retentia.components.data.holdout import without_held_out
+from retentia.components.data.holdout import leaked, without_held_out, without_held_out_in_sequence
 from retentia.components.data.records import MultiHop, Probe, Record
 from retentia.components.models.chat import Chat
 
@@ -67,3 +70,49 @@ def test_no_wording_of_a_multi_hop_question_is_trained_on(kind):
     examples = [example(question, kind) for question in case.questions]
     assert without_held_out(examples, [Record("Who is Ann?", "Vale")], []) == examples
     assert without_held_out(examples, [Record("Who is Ann?", "Vale", multi_hop=(case,))], []) == []
+
+
+MANUAL = [Record.material("document", "Manual", "How do I reset it? Hold the red key.")]
+
+
+def reply(answer, kind="fact"):
+    return Example(Chat.of("Any advice?"), Chat.of("Any advice?"), answer, 0, kind)
+
+
+@pytest.mark.parametrize("kind", ["fact", "nearby"])
+def test_a_family_s_short_test_is_found_inside_a_prompt_and_a_long_one_inside_a_reply(kind):
+    tests = ["Why blue?", "When does the fuse blow?"]
+    quoting = [example("Tell me: why blue?", kind), reply("Ask when does the fuse blow.", kind)]
+    others = [example("Is it blue, and why?", kind), reply("That is why blue.", kind)]
+    assert without_held_out(quoting + others, MANUAL, tests=tests) == others
+
+
+def test_a_reply_may_repeat_its_own_record_but_never_a_probe():
+    passage, question = [reply(MANUAL[0].text)], "How do I reset it?"
+    assert without_held_out(passage, MANUAL, tests=[question]) == passage
+    assert without_held_out(passage, MANUAL, [Probe(question, ("red",))]) == []
+
+
+def test_a_material_s_title_is_no_question_of_its_own():
+    assert without_held_out([example("Manual", "fact")], MANUAL, tests=["Manual?"]) == []
+
+
+def test_in_a_sequence_only_the_records_up_to_an_example_s_own_hold_it_out():
+    early, late = (example(EDITS[0].paraphrases[0], "fact", record) for record in (0, 1))
+    assert without_held_out_in_sequence([early, late], EDITS[::-1], []) == [early]
+
+
+def test_the_leak_check_finds_nothing_in_what_is_let_through():
+    draws, leaks = random.Random(0), 0
+
+    def text(most):
+        return " ".join(draws.choices(["ant", "bee", "cat", "dog"], k=draws.randint(1, most)))
+
+    for _ in range(30):
+        tests = [text(5) for _ in range(6)]
+        kinds = draws.choices(["fact", "nearby", "generic"], k=30)
+        examples = [replace(example(text(6), kind), answer=text(9)) for kind in kinds]
+        kept = without_held_out(examples, MANUAL, tests=tests)
+        leaks += len(leaked(tests, examples))
+        assert kept and not leaked(tests, kept)
+    assert leaks > 30

@@ -5,7 +5,7 @@ import torch
 
 from retentia.components.data.edits import save_records
 from retentia.components.data.records import Probe, Record
-from retentia.components.evaluation.counterfact import Comparison, success_rates
+from retentia.components.families.facts.counterfact import Preference, success_rates
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.folder import save_edited
 from retentia.pipelines.eval.counterfact import counterfact
@@ -58,7 +58,7 @@ def test_each_prompt_is_scored_by_transformers_own_loss_on_its_records_model(sco
 
 def test_records_weigh_equally_and_neighbours_should_keep_the_former_answer():
     def record(*outcomes):
-        return [Comparison(facet, "", new, -2.0) for facet, new in outcomes]
+        return [Preference(facet, "", new, -2.0) for facet, new in outcomes]
 
     first = record(("efficacy", -1), ("paraphrase", -1), ("neighbourhood", -3))
     second = record(("efficacy", -2), ("paraphrase", -1), ("paraphrase", -3))

@@ -9,19 +9,19 @@ from dataclasses import dataclass
 from statistics import fmean, harmonic_mean
 
 import torch
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers import PreTrainedModel
 
 from retentia.components.data.records import Record
 from retentia.components.models.chat import encode_continuation
 from retentia.components.models.context import window_size
-from retentia.components.models.generation import Progress
+from retentia.components.models.generation import ChatModel, Progress
 
 FACETS = ("efficacy", "paraphrase", "neighbourhood")
 BATCH_ROWS = 64
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Preference:
     """The two answers' mean log-probabilities per token, after one prompt."""
 
     facet: str
@@ -45,13 +45,9 @@ def check_former(edits: Sequence[Record]) -> None:
             )
 
 
-def compare(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    edits: Mapping[int, Record],
-    progress: Progress | None = None,
-) -> dict[int, list[Comparison]]:
-    """The comparisons of each record."""
+def preferences(lm: ChatModel, edits: Mapping[int, Record]) -> list[list[Preference]]:
+    """Those of each record."""
+    model, tokenizer = lm.model, lm.tokenizer
     asked = [(index, *item) for index, edit in edits.items() for item in _prompts(edit)]
     window = window_size(model)
     pairs = []
@@ -63,14 +59,14 @@ def compare(
                     f"Record {index + 1} has a prompt that takes {length} tokens with its answer, "
                     f"but the model's window holds {window}. Shorten it."
                 )
-    values = _log_probabilities(model, pairs, progress)
-    found: dict[int, list[Comparison]] = {index: [] for index in edits}
+    values = _log_probabilities(model, pairs, lm.progress)
+    found: dict[int, list[Preference]] = {index: [] for index in edits}
     for (index, facet, prompt), new, former in zip(asked, values[::2], values[1::2], strict=True):
-        found[index].append(Comparison(facet, prompt, new, former))
-    return found
+        found[index].append(Preference(facet, prompt, new, former))
+    return list(found.values())
 
 
-def success_rates(records: Collection[Sequence[Comparison]]) -> dict[str, float]:
+def success_rates(records: Collection[Sequence[Preference]]) -> dict[str, float]:
     """Each facet's mean over the records that have it, and `score`, the harmonic mean of all 3."""
     rates = {}
     for facet in FACETS:
@@ -84,12 +80,12 @@ def success_rates(records: Collection[Sequence[Comparison]]) -> dict[str, float]
 
 def samples(
     edits: Sequence[Record],
-    vanilla: Mapping[int, Sequence[Comparison]],
-    updated: Mapping[int, Sequence[Comparison]],
+    vanilla: Mapping[int, Sequence[Preference]],
+    updated: Mapping[int, Sequence[Preference]],
 ) -> Iterator[dict[str, object]]:
     """A row per prompt, with both models' log-probabilities of both answers."""
-    for index, comparisons in updated.items():
-        for old, new in zip(vanilla[index], comparisons, strict=True):
+    for index, own in updated.items():
+        for old, new in zip(vanilla[index], own, strict=True):
             row: dict[str, object] = {"record": index + 1, "facet": new.facet, "prompt": new.prompt}
             row |= {"answer": edits[index].answer, "former": edits[index].former}
             for name, x in (("vanilla", old), ("updated", new)):
