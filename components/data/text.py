@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain
 from pathlib import Path
+from statistics import mode
 from typing import IO, cast
 
 from retentia.components.data.messages import DataError, Note, quoted
@@ -157,8 +158,11 @@ def _decoded(stream: IO[bytes], encoding: str, errors: str = "strict") -> Iterat
 
 
 def _choose_encoding(path: Path, stream: IO[bytes], note: Note, code_page: str | None) -> str:
-    # It goes by the first four bytes. Statistical detectors take some short UTF-8 for UTF-16.
-    encoding = json.detect_encoding(beginning(stream))
+    # It goes by a mark, or by the zero bytes of a Latin character, which the first may not be.
+    # Statistical detectors take some short UTF-8 for UTF-16.
+    start = beginning(stream)
+    first, *later = (json.detect_encoding(start[at:]) for at in range(0, len(start) or 1, 4))
+    encoding = mode([first, *later]) if first == "utf-8" else first
     if _decodes(stream, encoding):
         return encoding
     legacy = code_page or "cp1252"

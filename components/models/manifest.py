@@ -55,7 +55,7 @@ def read_manifest(folder: Path) -> Manifest:
             for x in stored["variants"]
         )
         facts = tuple((question, answer) for question, answer in stored.get("facts", ()))
-        known = {x.name: stored[x.name] for x in fields(Manifest) if x.name in stored}
-        return Manifest(**known | {"variants": variants, "facts": facts})
+        stored |= {"variants": variants, "facts": facts}
+        return Manifest(**{x.name: stored[x.name] for x in fields(Manifest) if x.name in stored})
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error!r}.") from error

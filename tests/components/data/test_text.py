@@ -28,9 +28,15 @@ def test_short_unicode_is_never_taken_for_another_encoding(tmp_path, encoding):
 
 
 @pytest.mark.parametrize("encoding", UNMARKED)
-def test_wide_text_without_a_mark_or_a_latin_first_letter_is_refused(tmp_path, encoding):
+def test_wide_text_without_a_mark_is_read_if_it_is_mostly_latin(tmp_path, encoding):
+    text = "“Hello,” she said 🙂\n"
+    assert read(tmp_path, text.encode(encoding)) == (text, [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_other_wide_text_without_a_mark_is_refused(tmp_path, encoding):
     with pytest.raises(DataError, match="Save it as UTF-8"):
-        read(tmp_path, "🙂 she said\n".encode(encoding))
+        read(tmp_path, "日本の首都は東京です\n".encode(encoding))
 
 
 def test_one_accent_far_into_a_file_decides_its_encoding(tmp_path):
