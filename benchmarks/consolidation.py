@@ -20,10 +20,15 @@ from torch.nn.utils.rnn import pad_sequence
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedModel
 
-from retentia.components.cortex.consolidation import consolidate_lessons
-from retentia.components.cortex.distillation import collect_delta, create_writes, warmup_cosine
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.distillation import (
+    collect_delta,
+    create_writes,
+    distil,
+    warmup_cosine,
+)
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Batches, Lesson
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.layout import PROJECTIONS, find_layout
 from retentia.components.models.precision import choose_dtype
 
@@ -77,15 +82,17 @@ class Losses:
 
 
 def ours(
-    model: PreTrainedModel, lessons: Sequence[Lesson], settings: ConsolidationSettings
+    model: PreTrainedModel, lessons: Sequence[Lesson], settings: CortexSettings
 ) -> list[float]:
     """All of consolidation: checks, the teacher's pass, Lightning's set-up and the steps."""
     losses = Losses(model.device.type)
-    list(consolidate_lessons(model, lessons, settings, losses))
+    decoder = PackedDecoder(model)
+    decoder.verify()
+    distil(decoder, lessons, settings, losses)
     return losses.values
 
 
-def with_lora(model: PreTrainedModel, settings: ConsolidationSettings) -> torch.nn.Module:
+def with_lora(model: PreTrainedModel, settings: CortexSettings) -> torch.nn.Module:
     """A copy of the model under PEFT, which starts where the Synaptic write does."""
     layout = find_layout(model)
     start = collect_delta(create_writes(layout, settings))
@@ -105,7 +112,7 @@ def with_lora(model: PreTrainedModel, settings: ConsolidationSettings) -> torch.
 
 
 def plain(
-    student: torch.nn.Module, lessons: Sequence[Lesson], settings: ConsolidationSettings
+    student: torch.nn.Module, lessons: Sequence[Lesson], settings: CortexSettings
 ) -> list[float]:
     """Padded batches, whole logits, and the teacher run at every step."""
     batches = Batches(lessons, settings)
@@ -181,7 +188,7 @@ def main() -> None:
     parser.add_argument("--dtype", default="auto", choices=["auto", "float32", "bfloat16"])
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--facts", type=int, default=12)
-    parser.add_argument("--layers", default=ConsolidationSettings().layers)
+    parser.add_argument("--layers", default=CortexSettings().layers)
     arguments = parser.parse_args()
     device, dtype = arguments.device, choose_dtype(arguments.dtype, arguments.device)
 
@@ -189,9 +196,9 @@ def main() -> None:
     model = LlamaForCausalLM(SMOLLM2_135M).to(device, dtype).eval()
     model.model.norm.weight.data.fill_(4)  # makes predictions peaked, as a trained model's are
     lessons = invent_lessons(arguments.facts, SMOLLM2_135M.vocab_size)
-    settings = ConsolidationSettings(
+    settings = CortexSettings(
         write="synaptic",
-        steps=arguments.steps,
+        total_steps=arguments.steps,
         layers=arguments.layers,
         # The loss that `plain` spells out, at a rate low enough that rounding does not grow.
         lr=1e-3,
@@ -204,14 +211,14 @@ def main() -> None:
     )
     place = torch.cuda.get_device_name() if device == "cuda" else device
     print(
-        f"{place}, {torch.get_num_threads()} threads, {dtype}; {settings.steps} steps of "
+        f"{place}, {torch.get_num_threads()} threads, {dtype}; {arguments.steps} steps of "
         f"{len(Batches(lessons, settings)[0])} examples; layers {settings.layers}",
         flush=True,
     )
 
     with MatmulCounter() as counter:  # not timed; it also warms up
         ours(model, lessons, settings)
-    plain(with_lora(model, settings), lessons, replace(settings, steps=1))
+    plain(with_lora(model, settings), lessons, replace(settings, total_steps=1))
     peak = matmul_rate(device, dtype)
 
     student = with_lora(model, settings)

@@ -1,7 +1,7 @@
 """Time and memory of editing, on random models: python benchmarks/editing.py [editors] [level]
 
 `editors` runs every editor: on a GPU in bfloat16 at the size of a 7B model, and else on a small
-one. `level` makes 500 Structural edits to a tiny model, to show that their cost does not grow.
+one. `level` makes 500 `keyed` edits to a tiny model, to show that their cost does not grow.
 """
 
 import argparse
@@ -22,7 +22,7 @@ from retentia.components.editing.baselines.mend_network import save_hypernetwork
 from retentia.components.editing.baselines.mend_settings import HypernetworkSettings
 from retentia.components.editing.baselines.mend_training import train_hypernetwork
 from retentia.components.editing.interface import Bench, Case, Editor
-from retentia.components.editing.protocols import LastValues, attempt
+from retentia.components.editing.protocols import EditLog, attempt
 from retentia.components.editing.table import ENTRIES
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.layer_ranges import choose_layers
@@ -54,7 +54,7 @@ def random_model(size: str) -> PreTrainedModel:
 def build(name: str, size: str, scratch: Path) -> tuple[Editor, Inventor]:
     """The editor on a new model, with whatever it takes. None of this is timed."""
     model, entry = random_model(size), ENTRIES[name]
-    vocabulary, reporter = model.config.vocab_size, LastValues(DEVICE)
+    vocabulary, reporter = model.config.vocab_size, EditLog(DEVICE)
     tokenizer, inventor = word_tokenizer(vocabulary), Inventor(vocabulary)
     generic = tuple(inventor.kept(48) for _ in range(100))
     if "statistics" in entry.inputs and not any(scratch.glob("layer-*")):
@@ -67,10 +67,11 @@ def build(name: str, size: str, scratch: Path) -> tuple[Editor, Inventor]:
         network = train_hypernetwork(model, tokenizer, records, unrelated, settings, reporter)
         save_hypernetwork(scratch, network, model, [])
     bench = Bench(model, tokenizer, reporter, 0, scratch, scratch, generic)
-    editor, settings = (pkgutil.resolve_name(x) for x in (entry.editor, entry.settings))
+    names = filter(None, (entry.code, entry.settings, entry.rehearser))
+    editor, settings, *rehearser = map(pkgutil.resolve_name, names)
     # A random model can meet a stopping rule before the first step.
     options = {"stop_loss": 0} if hasattr(settings, "stop_loss") else {}
-    return editor(bench, settings(**options)), inventor
+    return editor(bench, settings(**options), *rehearser), inventor
 
 
 def in_sequence(editor: Editor, cases: Iterator[Case]) -> Iterator[dict[str, float]]:
@@ -109,9 +110,9 @@ def editors(size: str, names: Sequence[str], scratch: Path) -> None:
 
 
 def level(count: int, scratch: Path) -> None:
-    editor, inventor = build("structural", "tiny", scratch)
+    editor, inventor = build("keyed", "tiny", scratch)
     stretch, costs, first = count // 10, [], None
-    print(f"\n{count} Structural edits of the tiny model, whose replay store is full after 50:\n")
+    print(f"\n{count} `keyed` edits of the tiny model, whose replay store is full after 50:\n")
     print("| Edits | Median CPU seconds | Over the second row's | Tensors, KiB | Writes, KiB |")
     print("| --- | ---: | ---: | ---: | ---: |")
     for done, cost in enumerate(in_sequence(editor, map(inventor.case, range(count))), 1):

@@ -5,10 +5,11 @@ import operator
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, get_args, get_origin
+from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True)
+class Entry:
     """A class and its settings dataclass, each as `module:name`."""
 
     code: str
@@ -44,7 +45,8 @@ class Table:
         known = option_names(kind)
         if unknown := [option for option in options if option not in known]:
             others = f"Its options are {', '.join(known)}" if known else "It has none"
-            raise ValueError(f"the {self.noun} '{name}' has no option '{unknown[0]}'. {others}")
+            problem = f"the {self.noun} '{name}' has no option '{unknown[0]}'"
+            raise ValueError(f"{problem}{self._owners(unknown[0])}. {others}")
         return kind
 
     def settings(self, chosen: Chosen) -> Any:
@@ -74,6 +76,11 @@ class Table:
         if settings is None:
             return kind(*arguments, **chosen.options)
         return kind(*arguments, settings)
+
+    def _owners(self, option: str) -> str:
+        kinds = {name: pkgutil.resolve_name(x.settings) for name, x in self.entries.items()}
+        owners = [f"'{name}'" for name, kind in kinds.items() if option in option_names(kind)]
+        return f", which belongs to {', '.join(owners)}" if owners else ""
 
 
 def option_names(kind: Any) -> list[str]:

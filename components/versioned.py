@@ -1,7 +1,7 @@
 """Stored files carry the version of their format, and one that is too new is refused by name."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +23,13 @@ def write_versioned(
     file.write_text(text + "\n", encoding="utf-8", newline="\n")
 
 
-def read_versioned(file: Path, newest: int, missing: str, key: str = "format") -> dict[str, Any]:
+def read_versioned(
+    file: Path,
+    newest: int,
+    missing: str,
+    key: str = "format",
+    upgrade: Callable[[dict[str, Any], int], None] | None = None,
+) -> dict[str, Any]:
     """The fields that `write_versioned` wrote.
 
     Args:
@@ -31,6 +37,7 @@ def read_versioned(file: Path, newest: int, missing: str, key: str = "format") -
         newest: The latest version that the caller understands.
         missing: The error's text if there is no such file, which says what input to give.
         key: Where the version is.
+        upgrade: Brings the fields of the version that it is given up to date, in place.
     """
     if not file.is_file():
         raise ValueError(missing)
@@ -40,4 +47,6 @@ def read_versioned(file: Path, newest: int, missing: str, key: str = "format") -
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{file} is damaged: {error!r}.") from error
     check_format(file, found, newest)
+    if upgrade:
+        upgrade(fields, found)
     return fields

@@ -3,28 +3,26 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
-from pathlib import Path
+import pkgutil
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Self
 
 from pydantic import model_validator
 
 from retentia.components.editing.table import EDITORS, ENTRIES, Input
-from retentia.components.models.precision import Dtype
-from retentia.components.naming import Entry, Table
+from retentia.components.optimizers.table import OPTIMIZERS
 from retentia.orchestration import Named
-from retentia.pipelines.choice import Choice
+from retentia.pipelines.choice import Choice, named
+from retentia.pipelines.optimizer import OptimizerChoice
 
 if TYPE_CHECKING:
-    from retentia.components.data.examples import Example
-    from retentia.components.editing.interface import Editor
-    from retentia.components.training.reporting import Reporter
+    from retentia.components.editing.interface import Bench, Editor
 
 
 class Method(Choice):
-    table = Table("editor", {name: Entry(x.editor, x.settings) for name, x in ENTRIES.items()})
+    table = EDITORS
 
-    name: Annotated[str, Named(EDITORS)]
+    name: Annotated[str, named(EDITORS)]
     inputs: tuple[Input, ...] = ()  # what a user's editor takes; a built-in one knows
 
     @model_validator(mode="after")
@@ -33,31 +31,40 @@ class Method(Choice):
             self.inputs = ENTRIES[self.name].inputs
         return self
 
-    def build(
-        self,
-        model: Path,
-        reporter: Reporter,
-        seed: int,
-        dtype: Dtype,
-        generic: Sequence[Example],
-        statistics: Path | None,
-        hypernetwork: Path | None,
-    ) -> Editor:
-        """The editor, on a frozen copy of the model."""
-        from retentia.components.editing.interface import Bench, Editor
-        from retentia.components.models.folder import load_model, load_tokenizer
+    def settings(self) -> object:
+        if "keys" in self.options and self.name in ("structural", "keyed"):
+            raise ValueError(
+                "the option 'keys' is gone. `keys: fitted` is now the editor 'keyed', and "
+                "`keys: trained` the editor 'structural'. Name that editor, and remove `keys`"
+            )
+        if optimizer := self.options.get("optimizer"):
+            self.options["optimizer"] = OptimizerChoice.model_validate(optimizer).model_dump()
+        return super().settings()
+
+    def further_code(self) -> Iterator[tuple[Named, str]]:
+        """What a built-in editor finds by name, and what must enter the key beside it."""
+        if self.name not in ENTRIES:
+            return
+        settings = self.settings()
+        for code in (ENTRIES[self.name].rehearser, getattr(settings, "write_class", None)):
+            if code:
+                yield Named({self.name: code}), self.name
+        if optimizer := getattr(settings, "optimizer", None):
+            yield Named(OPTIMIZERS.code), optimizer.name
+
+    def build(self, bench: Bench) -> Editor:
+        from retentia.components.editing.interface import Editor
 
         create = self.table.find(self.name, Editor)
-        arguments = [self.settings()] if self.name in ENTRIES else []
-        options = {} if arguments else self.options
+        if self.name in ENTRIES:
+            rehearser = ENTRIES[self.name].rehearser
+            further = [pkgutil.resolve_name(rehearser)] if rehearser else []
+            return create(bench, self.settings(), *further)
         try:
-            inspect.signature(create).bind(None, *arguments, **options)
+            inspect.signature(create).bind(bench, **self.options)
         except TypeError as error:
             raise ValueError(f"The options do not fit the editor '{self.name}': {error}.") from None
-        loaded = load_model(model, device=reporter.device, dtype=dtype).requires_grad_(False)
-        tokenizer = load_tokenizer(model)
-        bench = Bench(loaded, tokenizer, reporter, seed, statistics, hypernetwork, tuple(generic))
-        return create(bench, *arguments, **options)
+        return create(bench, **self.options)
 
 
 def method_inputs(method: Method) -> tuple[Input, ...]:

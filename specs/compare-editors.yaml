@@ -11,7 +11,8 @@ vars:
   training: {offset: 0, count: null}
 
   choices:  # each editor's default first, which wins a tie
-    structural: [{lr: 0.5}, {lr: 0.25}, {lr: 1}]
+    keyed: [{lr: 0.5}, {lr: 0.25}, {lr: 1}]
+    structural: [{lr: 3e-2}, {lr: 1.5e-2}, {lr: 6e-2}]
     synaptic: [{lr: 1e-2}, {lr: 5e-3}, {lr: 2e-2}]
     lora-kl: [{lr: 1e-2}, {lr: 5e-3}, {lr: 2e-2}]
     lora-ce: [{lr: 3.5e-4}, {lr: 1.5e-4}, {lr: 7e-4}]
@@ -29,7 +30,7 @@ vars:
   offset: ${vars.development.offset}
   count: ${vars.development.count}
   scored_probe: null  # selection is by CR, which needs none
-  method: structural
+  method: keyed
   choice: 0
   options: ${vars.choices.${vars.method}.${vars.choice}}
 
@@ -46,8 +47,8 @@ stages:
 
 sweep:
   grid:
-    vars.method: [structural, synaptic, lora-kl, lora-ce, on-policy, deep-distillation, test-time,
-                  cms, rome, memit, alphaedit, wise, mend]
+    vars.method: [keyed, structural, synaptic, lora-kl, lora-ce, on-policy, deep-distillation,
+                  test-time, cms, rome, memit, alphaedit, wise, mend]
     vars.choice: [0, 1, 2]
   objectives: {evaluate.cr: max}
   test:

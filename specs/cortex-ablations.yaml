@@ -6,15 +6,15 @@ extends: _sequence.yaml
 vars:
   variant: fitted
   variants:
-    fitted: {name: structural}
-    fitted_no_replay: {name: structural, options: {replay: none}}
+    fitted: {name: keyed}  # no part of Cortex: Retentia's own editor, to compare with
+    fitted_no_replay: {name: keyed, options: {replay: none}}
 
-    structural: {name: structural, options: {keys: trained}}  # the paper's write, at width 4
-    structural_no_replay: {name: structural, options: {keys: trained, replay: none}}
-    structural_pairs: {name: structural, options: {keys: trained, replay: pairs}}
-    structural_mse: {name: structural, options: {keys: trained, alpha: 1}}
-    structural_width_1: {name: structural, options: {keys: trained, width: 1}}
-    structural_width_16: {name: structural, options: {keys: trained, width: 16}}
+    structural: {name: structural}  # the paper's write, at width 4
+    structural_no_replay: {name: structural, options: {replay: none}}
+    structural_pairs: {name: structural, options: {replay: pairs}}
+    structural_mse: {name: structural, options: {alpha: 1}}
+    structural_width_1: {name: structural, options: {width: 1}}
+    structural_width_16: {name: structural, options: {width: 16}}
 
     synaptic: {name: synaptic}  # at rank 4
     synaptic_no_replay: {name: synaptic, options: {replay: none}}

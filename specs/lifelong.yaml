@@ -21,19 +21,16 @@ vars:
   test: {offset: 0, count: 30}
   development: {offset: 500, count: 15}
   editor: cortex
-  editors:
+  editors:  # the candidates for each
     cortex:
-      name: structural
-      choices:
-        - {keys: trained, layers: all, width: 16, steps: 100}
-        - {keys: trained, layers: all, width: 16, steps: 40}
-        - {keys: fitted, layers: "-1:", key_ridge: 0.001}
+      - {name: structural, options: {layers: all, width: 16, steps: 100}}
+      - {name: structural, options: {layers: all, width: 16, steps: 40}}
+      # Not Cortex, but Retentia's own. Where it wins, the result is `keyed`'s.
+      - {name: keyed, options: {layers: "-1:", key_ridge: 0.001}}
     cms:
-      name: cms
-      choices:
-        - {layers: all, rate: 1.6}
-        - {layers: all, rate: 0.4}
-        - {layers: all, rate: 0.4, targets: answer}
+      - {name: cms, options: {layers: all, rate: 1.6}}
+      - {name: cms, options: {layers: all, rate: 0.4}}
+      - {name: cms, options: {layers: all, rate: 0.4, targets: answer}}
 
   # The sweep sets these.
   offset: ${vars.development.offset}
@@ -70,9 +67,7 @@ stages:
     uses: edit.sequential
     needs: {model: train, edits: facts, rehearsal: rehearse}
     with:
-      method:
-        name: ${vars.editors.${vars.editor}.name}
-        options: ${vars.editors.${vars.editor}.choices.${vars.choice}}
+      method: ${vars.editors.${vars.editor}.${vars.choice}}
       score_every: null
       diverged: skip
       dtype: float32

@@ -1,12 +1,12 @@
-# Teach a model facts one after another, with Cortex (arXiv 2610.20399) or a rival, then ask for
-# them all. Try: retentia run sequential-edit vars.facts=mine.csv vars.method=rome
+# Teach a model facts one after another, with any editor, then ask for them all.
+# Try: retentia run sequential-edit vars.facts=mine.csv vars.method=rome
 name: sequential-edit
 extends: _sequence.yaml
 
 vars:
   count: null  # how many records; null takes all. Raising it makes only the new edits.
-  method: structural  # see `retentia stages edit.sequential`; or your own module:name
-  options: {}  # the editor's own, as in vars.options.lr=0.02
+  method: keyed  # `retentia stages` lists the editors; or your own module:name
+  options: {}  # the editor's own, as in vars.options.lr=0.25; see `retentia stages keyed`
   score_every: 10  # edits between checkups; null for none
 
 stages:

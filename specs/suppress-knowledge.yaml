@@ -9,10 +9,9 @@ vars:
   count: null  # how many targets; null takes all
   offset: 0  # how many to skip first
   probes: null  # the most probes of each facet per target; null takes all
-  method:  # see `retentia stages edit.batch`
+  method:  # see `retentia stages structural`
     name: structural
     options:
-      keys: trained
       width: 16
       layers: "50%:75%"
       lr: 1e-2

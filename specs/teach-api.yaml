@@ -11,7 +11,6 @@ vars:
   method:
     name: structural
     options:
-      keys: trained
       width: 32
       layers: "50%:"
       lr: 1e-2

@@ -8,7 +8,7 @@ vars:
   document: data/document/example.md  # text, Markdown, HTML, PDF, DOCX, or a folder of them
   questions: null  # your own, with the columns question,answer; else generated ones are held out
   corrected: null  # an earlier run's rehearsal.csv, as you changed it
-  method: recite  # see `retentia stages edit.batch`
+  method: recite  # see `retentia stages recite`
 
 stages:
   data:

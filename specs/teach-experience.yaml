@@ -8,7 +8,7 @@ vars:
   trajectories: null  # your agent's logs; null takes the environment's own solutions
   method:
     name: structural
-    options: {keys: trained, width: 32, layers: "50%:", lr: 1e-2, steps: 8}
+    options: {width: 32, layers: "50%:", lr: 1e-2, steps: 8}
 
 stages:
   data:

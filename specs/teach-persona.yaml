@@ -12,9 +12,9 @@ vars:
   opposite: wordy
   judge: HuggingFaceTB/SmolLM2-360M-Instruct
   endpoint: null  # judges in its place: {url: ..., model: ..., key_variable: JUDGE_API_KEY}
-  method:  # see `retentia stages edit.batch`
+  method:  # see `retentia stages structural`
     name: structural
-    options: {keys: trained, width: 16, layers: "50%:", lr: 3e-3, steps: 60, fact_batch: 8}
+    options: {width: 16, layers: "50%:", lr: 3e-3, steps: 60, fact_batch: 8}
 
 stages:
   data:

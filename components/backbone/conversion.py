@@ -6,8 +6,8 @@ from pathlib import Path
 
 from transformers import PreTrainedModel
 
+from retentia.components.models.attachments import find_attachment
 from retentia.components.models.manifest import MANIFEST, read_manifest, write_manifest
-from retentia.components.models.side_memory import find_side_memory
 from retentia.components.streaming.level_settings import ConversionSettings
 from retentia.components.streaming.levels import Levels, ffn_levels
 from retentia.components.streaming.reader import read_stream
@@ -17,9 +17,9 @@ def convert(model: PreTrainedModel, settings: ConversionSettings | None = None) 
     """From now on `model` learns while it reads. The settings default to those in its config."""
     if getattr(model, "levels", None) is not None:
         raise ValueError("This model has a continuum memory system already.")
-    if find_side_memory(model):
+    if attachment := find_attachment(model):
         raise ValueError(
-            "This model keeps its edits in a side memory, which cannot be a level. "
+            f"This model keeps its edits in {attachment.noun}, which cannot be a level. "
             "Use an editor that writes into the weights."
         )
     settings = settings or ConversionSettings(**model.config.continuum)

@@ -15,7 +15,7 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Target, pack_limit
 from retentia.components.models.decoder import PackedDecoder, Written
 from retentia.components.models.ffn import FFN
@@ -58,7 +58,7 @@ def fit_down_projections(
     decoder: PackedDecoder,
     writes: Mapping[int, Written],
     targets: Sequence[Target],
-    settings: ConsolidationSettings,
+    settings: CortexSettings,
 ) -> None:
     """Fit each write at the loss positions, from the lowest up, with those below it in place."""
     if (scale := decoder.layout.ffn_scale) is None:

@@ -6,27 +6,30 @@ L = E_i [ β T² KL_K(p_i^T ‖ p_i^S) + α / (L d) Σ_l ‖h_li^S − h_li^T‖
 import math
 import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Protocol, cast
 
 import torch
 from lightning.pytorch import LightningModule
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, Dataset
 
 from retentia.components.cortex.closed_form import fit_down_projections
 from retentia.components.cortex.exposure import Exposure
-from retentia.components.cortex.settings import WRITES, ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.silence import Silence, calibrate
-from retentia.components.cortex.targets import Target, pack_limit
+from retentia.components.cortex.targets import Batches, Lesson, Target, compute_targets, pack_limit
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import Delta
 from retentia.components.models.ffn import FFN
 from retentia.components.models.layout import Layout
-from retentia.components.models.lora import LowRank
+from retentia.components.models.lora import LoRA
 from retentia.components.models.packing import pack_sequences
 from retentia.components.naming import Chosen
 from retentia.components.optimizers.building import build_optimizer
+from retentia.components.training.reporting import Reporter
+from retentia.components.training.team import gather, world_size
+from retentia.components.training.trainer import stage_trainer
 from retentia.kernels.distillation.dispatch import topk_distillation_loss
 
 
@@ -43,18 +46,18 @@ class Write(Protocol):
         """The change under the names `PROJECTION.PART` of `models.delta`."""
 
 
-def create_writes(layout: Layout, settings: ConsolidationSettings) -> nn.ModuleDict:
+def create_writes(layout: Layout, settings: CortexSettings) -> nn.ModuleDict:
     """A write for each written layer, under its number. The seed alone decides how they start.
 
     With `settings.attention`, each also carries its layer's `attention_products`.
     """
-    create = pkgutil.resolve_name(WRITES.get(settings.write, settings.write))
+    create = pkgutil.resolve_name(settings.write_class)
     layers, ffns = settings.written_layers(len(layout.layers)), layout.ffns
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         writes = {index: create(ffns[index], settings) for index in layers}
         for index in layers if settings.attention else ():  # last, so the FFN's start is the same
-            products = LowRank(layout.attention_projections(index), settings.width)
+            products = LoRA(layout.attention_projections(index), settings.width)
             writes[index].attention_products = products
     return nn.ModuleDict({str(index): write for index, write in writes.items()})
 
@@ -74,11 +77,42 @@ def collect_delta(writes: nn.ModuleDict) -> Delta:
     }
 
 
-@dataclass(frozen=True, kw_only=True)
-class WithOptimizer(ConsolidationSettings):
-    """Settings that name an optimizer in the place of PyTorch's AdamW."""
+def distil(
+    decoder: PackedDecoder,
+    lessons: Sequence[Lesson],
+    settings: CortexSettings,
+    reporter: Reporter,
+    known: Mapping[Lesson, Target] | None = None,
+    writes: nn.ModuleDict | None = None,
+) -> tuple[Delta, dict[str, Tensor]]:
+    """Train new writes on `lessons`. Gives them as a delta, with their `Exposure.counts`.
 
-    optimizer: Chosen
+    Args:
+        known: Targets that are computed already. The others are `decoder.model`'s as it is now.
+        writes: By layer. By default, those that the settings name.
+    """
+    batches, targets = Batches(lessons, settings), dict(known or {})
+    drawn = dict.fromkeys(lesson for batch in batches for lesson in batch)  # no other needs one
+    new = [lesson for lesson in drawn if lesson not in targets]
+    targets |= compute_targets(decoder, new, settings, lambda *x: reporter.progress(*x, "targets"))
+    module = Distillation(decoder, settings, len(batches), writes)
+    module.calibrate(targets.values())
+    if settings.fit == "closed_form":
+        return collect_delta(module.writes), {}
+    loader = DataLoader(
+        cast(Dataset[list[Lesson]], batches),
+        batch_size=None,
+        collate_fn=lambda batch: [targets[lesson] for lesson in batch],
+        generator=torch.Generator(),  # or it draws a number from the global one
+    )
+    with stage_trainer(
+        reporter,
+        max_steps=len(batches),
+        gradient_clip_val=settings.clip or None,
+        deterministic=decoder.device.type == "cuda" or None,  # a CPU repeats without the flag
+    ) as trainer:
+        trainer.fit(module, loader)
+    return collect_delta(module.writes), module.exposure.counts()
 
 
 class Distillation(LightningModule):
@@ -87,7 +121,7 @@ class Distillation(LightningModule):
     def __init__(
         self,
         decoder: PackedDecoder,
-        settings: ConsolidationSettings,
+        settings: CortexSettings,
         steps: int,
         writes: nn.ModuleDict | None = None,  # by default, those that the settings name
     ) -> None:
@@ -113,6 +147,10 @@ class Distillation(LightningModule):
         if self.silence:
             terms["silence"] = self.silence(self.global_step)
             terms["loss"] = terms["loss"] + self.settings.silence * terms["silence"]
+        if world_size() > 1 and not all(gather(bool(terms["loss"].isfinite()))):
+            terms["loss"] = (
+                terms["loss"] * torch.nan
+            )  # all give up together, and none is waited for
         self.log_dict(terms, batch_size=len(batch), sync_dist=True)
         return terms["loss"]
 
@@ -146,9 +184,10 @@ class Distillation(LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         settings, weights = self.settings, list(self.writes.parameters())
         lr, decay = settings.lr, settings.weight_decay
-        if isinstance(settings, WithOptimizer):
+        if named := settings.optimizer:
+            chosen = Chosen(named) if isinstance(named, str) else named
             matrices = [weight for weight in weights if weight.ndim > 1]
-            optimizer = build_optimizer(self.writes, settings.optimizer, lr, decay, matrices)
+            optimizer = build_optimizer(self.writes, chosen, lr, decay, matrices)
         else:
             optimizer = torch.optim.AdamW(weights, lr, weight_decay=decay, foreach=True)
         schedule = torch.optim.lr_scheduler.LambdaLR(

@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.models.ffn import count_experts
 from retentia.components.models.layout import Layout
 from retentia.components.models.packing import Pack
@@ -64,32 +64,34 @@ class Exposure(nn.Module):
         self._step[index, -1] += copies.sum()
 
 
-class ExposureReport:
-    """Turns counts into a sample for each layer and expert, and into a few metrics."""
+def report_exposure(
+    settings: CortexSettings, edits: Iterable[tuple[int | None, Mapping[str, Tensor]]]
+) -> tuple[list[dict[str, int | None]], dict[str, float]]:
+    """A sample for each layer and expert, and a few metrics. Both are empty for a dense model.
 
-    def __init__(self, settings: ConsolidationSettings) -> None:
-        self.shared = settings.write == "structural" and settings.experts == "shared"
-        self.samples: list[dict[str, int | None]] = []
-        self._branches: list[int] = []  # the exposure of each
+    `routed` tokens went to an expert, and `exposure` tokens trained its branch.
 
-    def add(self, record: int | None, counts: Mapping[str, Tensor]) -> None:
-        """`routed` tokens went to the expert, and `exposure` tokens trained its branch."""
-        number = None if record is None else record + 1
+    Args:
+        edits: The position of each one's record (None: all records), with its `Exposure.counts`.
+    """
+    shared = settings.write == "structural" and settings.experts == "shared"
+    samples: list[dict[str, int | None]] = []
+    branches: list[int] = []  # the exposure of each
+    for record, counts in edits:
         for layer in sorted(map(int, counts)):
             *routed, tokens = counts[str(layer)].tolist()
-            self._branches += [tokens] if self.shared else routed
-            for expert, own in enumerate(routed):
-                place = {"record": number, "layer": layer, "expert": expert}
-                self.samples.append(
-                    place | {"routed": own, "exposure": tokens if self.shared else own}
-                )
-
-    def summary(self) -> dict[str, float]:
-        """A starved branch has less than 1 % of the mean exposure."""
-        mean = sum(self._branches) / len(self._branches)
-        return {
-            "branches": len(self._branches),
-            "starved_branches": sum(tokens < _STARVED * mean for tokens in self._branches),
-            "mean_exposure": mean,
-            "least_exposure": min(self._branches),
-        }
+            branches += [tokens] if shared else routed
+            place = {"record": None if record is None else record + 1, "layer": layer}
+            samples += [
+                place | {"expert": expert, "routed": own, "exposure": tokens if shared else own}
+                for expert, own in enumerate(routed)
+            ]
+    if not branches:
+        return [], {}
+    mean = sum(branches) / len(branches)
+    return samples, {
+        "branches": len(branches),
+        "starved_branches": sum(tokens < _STARVED * mean for tokens in branches),
+        "mean_exposure": mean,
+        "least_exposure": min(branches),
+    }

@@ -1,53 +1,128 @@
-"""The settings of consolidation, and their defaults. Importing this does not import torch."""
+"""The settings of Cortex. Importing this does not import torch.
+
+The defaults are those of `cortex.consolidate`. An editor's settings are a subclass that only gives
+other defaults, and lists as `fixed` the fields that are no options of its own.
+"""
 
 import math
-import re
 from dataclasses import dataclass
 from typing import Literal
 
+from retentia.components.models.layer_ranges import check_layers, choose_layers
+from retentia.components.naming import Chosen, Count, CountOrZero, Positive, Settings, Share, Weight
+
+# Only the selected one's code enters a stage's key.
+WRITES = {
+    "structural": "retentia.components.cortex.writes.structural:StructuralWrite",
+    "synaptic": "retentia.components.cortex.writes.synaptic:SynapticWrite",
+}
+STRUCTURAL_OPTIONS = ("init", "whiten", "silence", "experts", "fit", "ridge")
+REPLAY_OPTIONS = ("replay", "replay_store", "replay_per_edit", "replayed", "replay_batch")
+
 
 @dataclass(frozen=True)
-class ConsolidationSettings:
-    """`retentia stages cortex.consolidate` explains each field."""
+class CortexSettings(Settings):
+    """Cortex (arXiv 2610.20399): the write, the steps, replay and the loss.
+
+    Args:
+        write: `structural` adds FFN channels; `synaptic` adds low-rank products to the FFN's
+            matrices; or your own `module:name`.
+        width: New channels per layer for `structural`, the rank for `synaptic`.
+        layers: The layers to write: `all`, or START:STOP as in Python, in layers or in percent
+            of the depth. Quote it in YAML: '50%:'. Layers below the first cost nothing per step.
+        attention: Also add products of rank `width` to the written layers' attention projections.
+        init: How Structural channels start: as `nn.Linear` does, or as noisy copies of old ones.
+        whiten: Train Structural channels in coordinates that whiten the FFN's input on nearby and
+            generic examples. The paper does not.
+        silence: The weight of a penalty on what Structural channels add at the tokens of nearby
+            and generic examples. The paper has none.
+        experts: In a mixture of experts, whether all share one Structural branch or each gets its
+            own, of `width` channels. Synaptic products are always an expert's own.
+        fit: How a Structural write is fitted. `closed_form` solves for the down projections that
+            bring the student's states closest to the teacher's, and takes no steps. `both` starts
+            the steps from that solution.
+        ridge: The closed form's penalty on the down projection, as a share of the features' mean
+            eigenvalue.
+        optimizer: A name, or {name, options}. By default AdamW with PyTorch's betas.
+        lr: The peak learning rate, which then decays along a cosine. An optimizer's own `lr`
+            takes its place.
+        warmup: The share of the steps over which the learning rate rises.
+        weight_decay: The decoupled weight decay.
+        clip: The largest gradient norm; 0 for no clipping.
+        steps: Optimizer steps for one record. A batch takes that many for every `fact_batch`
+            records.
+        total_steps: In place of `steps`: those of an edit, however many records it has.
+        fact_batch: Examples per step that teach a fact.
+        nearby_batch: Examples per step that keep answers to questions close to a fact.
+        generic_batch: Examples per step that keep answers to generic questions.
+        kept_tokens: How many tokens of a nearby or generic reply are trained on. Null for all.
+        replay: `queries` answers stored queries anew with the previous model, `pairs` keeps their
+            rehearsed answers, and `none` stores nothing.
+        replay_store: The most queries that are stored. Beyond it, a random sample stays.
+        replay_per_edit: The queries that a record adds to the store.
+        replayed: The most stored queries that one edit replays.
+        replay_batch: Replayed queries per step.
+        temperature: T, for both teacher and student.
+        top_k: How many of the teacher's likeliest tokens are matched.
+        tail: Count all other tokens as one more bucket, which makes a true KL. The paper does not.
+        alpha: The weight of the hidden-state MSE.
+        beta: The weight of the KL.
+        retention_weight: The weight of nearby and generic examples, a fact's being 1.
+        opening_share: The share of a nearby or generic example's weight that goes to its first
+            token, where a taught answer intrudes most. The paper's is 0.
+        loss_on: The tokens that the loss covers.
+        average: Give equal weight to each example, or to each token.
+        seed: Decides how the writes start and what each step draws.
+        activation_checkpointing: Recompute each layer in the backward pass, to save memory.
+        pack_tokens: The longest packed sequence. By default it suits the device.
+    """
 
     write: str = "structural"
-    width: int = 32
+    width: Count = 32
     layers: str = "50%:"
+    attention: bool = False
     init: Literal["linear", "copy"] = "linear"
     whiten: bool = True
+    silence: Weight = 4.0
     experts: Literal["shared", "separate"] = "shared"
-    attention: bool = False
     fit: Literal["gradient", "closed_form", "both"] = "gradient"
-    ridge: float = 0.0
-    protocol: Literal["batch", "single"] = "batch"
+    ridge: Weight = 0.0
 
-    lr: float = 1e-2
-    warmup: float = 0.1
-    weight_decay: float = 0.0
-    clip: float = 1.0
-    steps: int | None = None
-    rounds: int = 72
-    fact_batch: int = 12
-    nearby_batch: int = 5
-    generic_batch: int = 3
+    optimizer: str | Chosen | None = None
+    lr: Positive = 1e-2
+    warmup: Share = 0.1
+    weight_decay: Weight = 0.0
+    clip: Weight = 1.0
+    steps: Count = 72
+    total_steps: Count | None = None
+    fact_batch: Count = 12
+    nearby_batch: CountOrZero = 5
+    generic_batch: CountOrZero = 3
+    kept_tokens: Count | None = None
 
-    temperature: float = 1.0
-    top_k: int = 32
+    replay: Literal["queries", "pairs", "none"] = "queries"
+    replay_store: CountOrZero = 100
+    replay_per_edit: CountOrZero = 2
+    replayed: CountOrZero = 50
+    replay_batch: CountOrZero = 3
+
+    temperature: Positive = 1.0
+    top_k: Count = 32
     tail: bool = True
-    alpha: float = 0.0
-    beta: float = 1.0
-    retention_weight: float = 1.5
-    opening_share: float = 0.4
-    silence: float = 4.0
+    alpha: Weight = 0.0
+    beta: Weight = 1.0
+    retention_weight: Weight = 1.5
+    opening_share: Share = 0.4
     loss_on: Literal["answer", "question_and_answer"] = "answer"
     average: Literal["example", "token"] = "example"
 
-    seed: int = 0
+    seed: CountOrZero = 0
     activation_checkpointing: bool = False
-    pack_tokens: int | None = None
+    pack_tokens: Count | None = None
 
     def __post_init__(self) -> None:
-        _parse_layers(self.layers)
+        super().__post_init__()
+        check_layers(self.layers)
         if self.alpha == 0 and self.beta == 0:
             raise ValueError("alpha and beta are both 0, which leaves no loss. Raise one of them.")
         if self.fit != "gradient" and self.write == "synaptic":
@@ -60,38 +135,21 @@ class ConsolidationSettings:
                 "fit 'closed_form' takes no gradient steps, so it would leave attention untrained. "
                 "Use fit: both, or attention: false."
             )
+        if getattr(self.optimizer, "name", self.optimizer) == "dgd":
+            raise ValueError(
+                "dgd needs the inputs of each matrix, which a write does not show. "
+                "Use another optimizer."
+            )
 
-    def steps_for(self, facts: int) -> int:
-        """`steps`, or else enough of them to draw each of the facts `rounds` times."""
-        return self.steps or math.ceil(self.rounds * max(1, facts / self.fact_batch))
+    @property
+    def write_class(self) -> str:
+        """As `module:name`."""
+        return WRITES.get(self.write, self.write)
+
+    def steps_for(self, records: int) -> int:
+        """The optimizer steps of an edit that teaches so many records."""
+        return self.total_steps or math.ceil(self.steps * max(1, records / self.fact_batch))
 
     def written_layers(self, depth: int) -> range:
         """The layers that `layers` selects in a model with `depth` of them."""
-        start, stop = (
-            None if not end else int(end[:-1]) * depth // 100 if "%" in end else int(end)
-            for end in _parse_layers(self.layers)
-        )
-        chosen = range(depth)[start:stop]
-        if not chosen or max(abs(start or 0), abs(stop or 0)) > depth:
-            raise ValueError(
-                f"layers '{self.layers}' does not fit a model of {depth} layers. "
-                f"Give a range within 0:{depth}."
-            )
-        return chosen
-
-
-def _parse_layers(text: str) -> tuple[str, str]:
-    end = r"(-?\d+|\d+%|)"
-    match = re.fullmatch(f"{end}:{end}", ":" if text == "all" else text.replace(" ", ""))
-    if match is None:
-        raise ValueError(
-            f"layers '{text}' is not a range. Write 'all', or START:STOP as in Python, in layers "
-            "or in percent of the depth: '15:30', '-8:' or '50%:'."
-        )
-    return match[1], match[2]
-
-
-WRITES = {
-    "structural": "retentia.components.cortex.writes.structural:StructuralWrite",
-    "synaptic": "retentia.components.cortex.writes.synaptic:SynapticWrite",
-}
+        return choose_layers(self.layers, depth, round_up=False)

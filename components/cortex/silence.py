@@ -15,7 +15,7 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Target, pack_limit
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.ffn import FFN
@@ -47,7 +47,7 @@ class Background:
 
 @torch.no_grad()
 def collect_background(
-    decoder: PackedDecoder, targets: Iterable[Target], settings: ConsolidationSettings
+    decoder: PackedDecoder, targets: Iterable[Target], settings: CortexSettings
 ) -> dict[int, Background]:
     """For each written layer, from the nearby and generic examples. Empty if there are none."""
     kept = [target for target in targets if target.lesson.kind != "fact"]
@@ -116,7 +116,7 @@ def calibrate(
     decoder: PackedDecoder,
     writes: Mapping[int, object],
     targets: Iterable[Target],
-    settings: ConsolidationSettings,
+    settings: CortexSettings,
 ) -> Silence | None:
     """Whiten the writes and make their penalty, as far as the settings ask for either."""
     branches = {layer: write for layer, write in writes.items() if isinstance(write, Branch)}

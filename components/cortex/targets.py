@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.data.examples import Example, encode_example
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.decoder import PackedDecoder
@@ -90,7 +90,7 @@ class Target:
     entry: Tensor | None  # [length, d], the student's stream before the first written layer
 
 
-def pack_limit(settings: ConsolidationSettings, device: torch.device) -> int:
+def pack_limit(settings: CortexSettings, device: torch.device) -> int:
     """A CPU gains from activations that fit its cache; a GPU needs long packs to be busy."""
     return settings.pack_tokens or (768 if device.type == "cpu" else 4096)
 
@@ -99,7 +99,7 @@ def pack_limit(settings: ConsolidationSettings, device: torch.device) -> int:
 def compute_targets(
     decoder: PackedDecoder,
     lessons: Sequence[Lesson],
-    settings: ConsolidationSettings,
+    settings: CortexSettings,
     progress: Callable[[int, int], None] = lambda done, total: None,
     known: Mapping[tuple[int, ...], Tensor] | None = None,
 ) -> dict[Lesson, Target]:
@@ -135,7 +135,7 @@ def compute_targets(
 
 @torch.no_grad()
 def compute_entries(
-    decoder: PackedDecoder, sequences: Sequence[tuple[int, ...]], settings: ConsolidationSettings
+    decoder: PackedDecoder, sequences: Sequence[tuple[int, ...]], settings: CortexSettings
 ) -> dict[tuple[int, ...], Tensor]:
     """Each sequence's stream before the first written layer; none if that is the model's first."""
     first, entries = settings.written_layers(decoder.depth).start, {}
@@ -152,7 +152,7 @@ def _teach(
     lessons: list[Lesson],
     first: int,
     hidden: Tensor | None,
-    settings: ConsolidationSettings,
+    settings: CortexSettings,
 ) -> tuple[Tensor, list[_Taught]]:
     """The pack's stream before layer `first`, and each lesson's top tokens and states."""
     pairs = zip(lessons, pack.nodes, strict=True)
@@ -175,7 +175,7 @@ def _teach(
     return entry, list(zip(indices, logprobs, kept, strict=True))
 
 
-def _matches_states(settings: ConsolidationSettings) -> bool:
+def _matches_states(settings: CortexSettings) -> bool:
     return bool(settings.alpha) or settings.fit != "gradient"
 
 
@@ -187,9 +187,7 @@ def _given(answer: tuple[int, ...], vocabulary: int, top_k: int) -> _Taught:
     return indices, logprobs, None
 
 
-def _top(
-    decoder: PackedDecoder, states: Tensor, settings: ConsolidationSettings
-) -> tuple[Tensor, Tensor]:
+def _top(decoder: PackedDecoder, states: Tensor, settings: CortexSettings) -> tuple[Tensor, Tensor]:
     logprobs = decoder.logits(states).div_(settings.temperature).log_softmax(dim=-1)
     top = logprobs.topk(min(settings.top_k, logprobs.shape[-1]))
     return top.indices, top.values
@@ -211,15 +209,13 @@ class Batches(Sequence[list[Lesson]]):
     record, every lesson is drawn once before any is drawn again.
     """
 
-    def __init__(
-        self, lessons: Sequence[Lesson], settings: ConsolidationSettings, replay_batch: int = 0
-    ) -> None:
+    def __init__(self, lessons: Sequence[Lesson], settings: CortexSettings) -> None:
         self._seed = settings.seed
         self._sizes = {
             "fact": settings.fact_batch,
             "nearby": settings.nearby_batch,
             "generic": settings.generic_batch,
-            "replay": replay_batch,
+            "replay": settings.replay_batch,
         }
         groups: dict[str, dict[int | None, list[Lesson]]] = {
             kind: defaultdict(list) for kind in self._sizes

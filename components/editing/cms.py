@@ -34,8 +34,7 @@ class ContinuumEditor(Editor):
         for done, (tokens, start) in enumerate(stream, 1):
             learner.read(tokens, [place >= start for place in range(len(tokens))])
             self.bench.reporter.progress(done, len(stream), "documents")
-        delta = learner.delta(rank=self.settings.rank)
-        return Change(delta, parameters=sum(x.numel() for x in delta.values()))
+        return Change.added(learner.delta(rank=self.settings.rank))
 
     def _documents(self, fact: Record) -> list[tuple[list[int], int]]:
         """The tokens of each, and the place of its first target."""

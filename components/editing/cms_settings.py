@@ -12,13 +12,10 @@ class ContinuumEditorSettings(ConversionSettings):
     """Reads each record through the levels of a CMS, and keeps their offsets.
 
     Args:
-        periods: in tokens, the fastest first. They cycle over `layers`.
-        rate: of a level's step on its period's mean loss.
-        layers: those whose FFNs are levels, as a range such as "18:26" or "60%:85%".
-        readings: how often the records are read.
-        targets: "context" learns from the passage, the question and the answer; "answer" from a
+        readings: How often the records are read.
+        targets: `context` learns from the passage, the question and the answer; `answer` from a
             fact's answer alone.
-        rank: how many directions of each offset are kept; null keeps all.
+        rank: How many directions of each offset are kept. Null keeps all.
     """
 
     periods: tuple[int, ...] = (16, 32, 64)

@@ -15,7 +15,7 @@ from retentia.components.training.reporting import Reporter
 
 @dataclass(frozen=True)
 class Case:
-    """One record to teach. It holds no test item."""
+    """A record as an editor is given it: with its place and its rehearsal, and without tests."""
 
     record: int  # its position among the edits, from 0
     fact: Record
@@ -48,6 +48,11 @@ class Change:
     parameters: int = 0  # how many weights it adds or edits
     kept: Mapping[str, Tensor] = field(default_factory=dict)  # stored, and given to `remember`
 
+    @classmethod
+    def added(cls, delta: Delta, kept: Mapping[str, Tensor] | None = None) -> "Change":
+        """One whose parameters are the delta's own entries."""
+        return cls(delta, sum(tensor.numel() for tensor in delta.values()), kept or {})
+
 
 class Editor:
     """Subclass this and write `edit`. Further arguments of `__init__` are the editor's options.
@@ -58,6 +63,7 @@ class Editor:
     """
 
     takes_materials = False  # whether it can teach a case whose `fact.kind` is not "fact"
+    data_parallel = False  # whether several workers can share its steps, with one worker's result
 
     def __init__(self, bench: Bench) -> None:
         self.bench = bench

@@ -12,10 +12,11 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
-from typing import Protocol, SupportsFloat
+from typing import Any, Literal, Protocol, SupportsFloat
 
 import torch
 from safetensors.torch import load_file
+from torch import distributed
 
 from retentia.components.data.examples import Example, load_examples, load_origin, save_examples
 from retentia.components.data.holdout import without_held_out
@@ -24,10 +25,16 @@ from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.context import check_window
 from retentia.components.models.delta import Delta, has_effect, merge_delta, merged
-from retentia.components.models.folder import save_tensors
+from retentia.components.models.folder import load_model, load_tokenizer, save_tensors
+from retentia.components.models.precision import Dtype
+from retentia.components.training.reporting import Reporter
+from retentia.components.training.team import gather, join_team, world_size
 
 _ACCOUNT, _DELTA, _KEPT = "account.json", "delta.safetensors", "kept.safetensors"
 _ADVICE = "The edits before it are kept, and `diverged: skip` goes on without it."
+
+Row = tuple[dict[str, float], int | None]  # what an editor logged at once, and its step
+Diverged = Literal["fail", "skip"] | None  # None: fail, in a stage that has no such option
 
 
 def gather_cases(
@@ -50,15 +57,44 @@ def gather_cases(
     return cases, own[None]
 
 
+def rehearsed_records(rehearsal: Path) -> list[Record]:
+    """Those that it names. A user's own may name none, and then its examples stand in for them."""
+    if origin := load_origin(rehearsal):
+        return [Record(question, answer) for question, answer in origin.facts]
+    own = {x.record: x for x in load_examples(rehearsal) if x.record is not None}
+    questions = (own[i].student.user if i in own else "" for i in range(max(own, default=-1) + 1))
+    return [Record(question, "") for question in questions]
+
+
+def load_bench(
+    model: Path,
+    dtype: Dtype,
+    reporter: Reporter,
+    seed: int,
+    generic: Sequence[Example],
+    statistics: Path | None = None,
+    hypernetwork: Path | None = None,
+) -> Bench:
+    """With a frozen copy of the model."""
+    loaded = load_model(model, device=reporter.device, dtype=dtype).requires_grad_(False)
+    tokenizer = load_tokenizer(model)
+    return Bench(loaded, tokenizer, reporter, seed, statistics, hypernetwork, tuple(generic))
+
+
 @dataclass
-class LastValues:
-    """The reporter for one edit among many, whose curves would run into each other."""
+class EditLog:
+    """The reporter for one edit among many. What it is told is stored with the edit."""
 
     device: str
-    values: dict[str, float] = field(default_factory=dict)
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def values(self) -> dict[str, float]:
+        """The last of each."""
+        return {name: value for metrics, _ in self.rows for name, value in metrics.items()}
 
     def log(self, metrics: Mapping[str, SupportsFloat], step: int | None = None) -> None:
-        self.values |= {name: float(value) for name, value in metrics.items()}
+        self.rows.append(({name: float(value) for name, value in metrics.items()}, step))
 
     def progress(self, done: int, total: int, unit: str = "steps") -> None:
         """The stage's bar counts edits."""
@@ -66,13 +102,18 @@ class LastValues:
 
 def check_cases(editor: Editor, cases: Sequence[Case]) -> None:
     """Refuse what cannot be taught before any time goes into the rest."""
+    if world_size() > 1 and not editor.data_parallel:
+        raise ValueError(
+            "This editor cannot share its steps among workers. Remove `resources.workers`, or use "
+            "structural, synaptic or lora-kl."
+        )
     for case in cases:
         fact = case.fact
         if fact.kind != "fact" and not editor.takes_materials:
             raise ValueError(
                 f"{case.label} comes from data.{fact.kind}, and this editor needs a question with "
-                "its answer. Use structural with `keys: trained`, recite, synaptic, lora-kl, "
-                "on-policy, deep-distillation, test-time or cms."
+                "its answer. Use structural, synaptic, recite, lora-kl, on-policy, "
+                "deep-distillation, test-time or cms."
             )
         # An editor that reads a material's whole text checks that itself.
         passage = fact.context if fact.kind == "fact" else None
@@ -88,7 +129,10 @@ def check_cases(editor: Editor, cases: Sequence[Case]) -> None:
 def attempt(
     editor: Editor, cases: Sequence[Case], generic: Sequence[Example]
 ) -> tuple[Change, dict[str, float]]:
-    """The change and its costs. Raises FloatingPointError if it diverges."""
+    """One call of the editor, which is all of the batch protocol: seeded, timed and checked.
+
+    Gives the change and its costs, and raises FloatingPointError if it diverges.
+    """
     bench = editor.bench
     stated = [(case.fact.question, case.fact.answer) for case in cases]
     started, used = time.perf_counter(), time.process_time()
@@ -105,7 +149,7 @@ def attempt(
                 "seconds": time.perf_counter() - started,
                 "cpu_seconds": time.process_time() - used,
             }
-            _check_finite(bench, cases[-1], change)
+            _check_finite(bench, cases, change)
         except FloatingPointError as error:
             raise FloatingPointError(_named(cases, error)) from error
         except ValueError as error:
@@ -116,11 +160,12 @@ def attempt(
 
 
 @torch.no_grad()
-def _check_finite(bench: Bench, case: Case, change: Change) -> None:
+def _check_finite(bench: Bench, cases: Sequence[Case], change: Change) -> None:
     """A weight that is finite can still be so large that the model's states overflow."""
     if not change.delta:
         return
-    tokens = encode_prompt(bench.tokenizer, Chat.of(case.fact.question, lead=case.fact.answer))
+    fact = cases[-1].fact
+    tokens = encode_prompt(bench.tokenizer, Chat.of(fact.question, lead=fact.answer))
     finite = all(tensor.isfinite().all() for tensor in change.delta.values())
     if finite:
         with merged(bench.model, change.delta, even=False) as model:
@@ -154,6 +199,7 @@ class StoredEdit:
     folder: Path
     metrics: dict[str, float]  # its costs, and the last of what the editor logged
     problem: str | None  # why it was skipped
+    rows: list[Row]  # all that the editor logged
 
     @property
     def delta(self) -> Path | Delta:
@@ -164,35 +210,6 @@ class StoredEdit:
         files = (self.folder / name for name in (_DELTA, _KEPT))
         delta, kept = (load_file(file) if file.is_file() else {} for file in files)
         return Change(delta, int(self.metrics.get("parameters", 0)), kept)
-
-
-def store_edit(
-    folder: Path, editor: Editor, case: Case, generic: Sequence[Example], *, skip_diverged: bool
-) -> None:
-    """Make the edit, and write it into `folder`."""
-    reporter = editor.bench.reporter
-    logged = reporter.values if isinstance(reporter, LastValues) else {}
-    logged.clear()
-    try:
-        change, costs = attempt(editor, [case], generic)
-    except FloatingPointError as error:
-        if not skip_diverged:
-            raise FloatingPointError(f"{error} {_ADVICE}") from error
-        account: dict[str, object] = {"metrics": {}, "problem": str(error)}
-    else:
-        for name, tensors in ((_DELTA, change.delta), (_KEPT, change.kept)):
-            if tensors:
-                save_tensors(tensors, folder / name)
-        account = {"metrics": logged | costs, "problem": None}
-    (folder / _ACCOUNT).write_text(json.dumps(account), encoding="utf-8")
-
-
-def read_edit(folder: Path, *, skip_diverged: bool) -> StoredEdit:
-    """An edit that an earlier run skipped fails a run that is not to skip it."""
-    edit = StoredEdit(folder, **json.loads((folder / _ACCOUNT).read_text(encoding="utf-8")))
-    if edit.problem and not skip_diverged:
-        raise FloatingPointError(f"{edit.problem} {_ADVICE}")
-    return edit
 
 
 def totals(edits: Sequence[StoredEdit]) -> dict[str, float]:
@@ -223,17 +240,32 @@ class Part(Protocol):
     def write(self) -> AbstractContextManager[Path]: ...
 
 
+def edit_separately(
+    editor: Editor,
+    cases: Sequence[Case],
+    generic: Sequence[Example],
+    memo: Callable[..., Part],
+    progress: Callable[[int, int, str], None],
+    diverged: Diverged = None,
+) -> list[StoredEdit]:
+    """The single protocol: each case's edit of the original. `memo` gives a part for each."""
+    edits = []
+    for done, case in enumerate(cases):
+        progress(done, len(cases), "edits")
+        edits.append(_stored(memo(generic, case), editor, case, generic, diverged))
+    return edits
+
+
 def edit_in_sequence(
     editor: Editor,
     edits: Sequence[Record],
     cases: Sequence[Case],
     generic: Sequence[Example],
     memo: Callable[..., Part],
-    *,
+    diverged: Diverged = None,
     rehearse: Callable[[Case], Sequence[Example]] | None = None,
-    skip_diverged: bool = False,
 ) -> Iterator[tuple[Part, StoredEdit]]:
-    """Yield each edit once it is in `editor.bench.model`.
+    """The sequential protocol: yield each edit once it is in `editor.bench.model`.
 
     Args:
         memo: Gives the part for the ingredients that it is called with. Edit i is made from edit
@@ -245,14 +277,7 @@ def edit_in_sequence(
         # From now on a generic example that asks this record's questions would contradict it.
         generic = without_held_out(generic, [edit], [])
         previous = part = memo(previous, edit, case.examples)
-        if not part.done:
-            with part.write() as folder:
-                if rehearse:
-                    case = replace(case, examples=tuple(rehearse(case)))
-                    save_examples(case.examples, folder)
-                store_edit(folder, editor, case, generic, skip_diverged=skip_diverged)
-        # A new edit is read back too, so that a resumed sequence cannot differ from a whole one.
-        stored = read_edit(part.folder, skip_diverged=skip_diverged)
+        stored = _stored(part, editor, case, generic, diverged, rehearse)
         if rehearse:
             case = replace(case, examples=tuple(load_examples(part.folder)))
         if not stored.problem:
@@ -261,3 +286,50 @@ def edit_in_sequence(
                 merge_delta(editor.bench.model, change.delta, even=False)
             editor.remember([case], change)
         yield part, stored
+
+
+def _stored(
+    part: Part,
+    editor: Editor,
+    case: Case,
+    generic: Sequence[Example],
+    diverged: Diverged,
+    rehearse: Callable[[Case], Sequence[Example]] | None = None,
+) -> StoredEdit:
+    """The edit in `part`, which is made unless it is there.
+
+    A new one is read back too, so that a resumed run cannot differ from a whole one. Several
+    workers make it together, and the first stores it.
+    """
+    reporter, advice = editor.bench.reporter, f" {_ADVICE}" if diverged else ""
+    join_team(editor.bench.model.device)
+    if not all(gather(part.done)):
+        log = reporter if isinstance(reporter, EditLog) else EditLog(reporter.device)
+        log.rows.clear()
+        if rehearse:
+            case = replace(case, examples=tuple(rehearse(case)))
+        try:
+            change, costs = attempt(editor, [case], generic)
+            account: dict[str, Any] = {
+                "metrics": log.values | costs,
+                "problem": None,
+                "rows": log.rows,
+            }
+        except FloatingPointError as error:
+            if diverged != "skip":
+                raise FloatingPointError(f"{error}{advice}") from error
+            change, account = Change({}), {"metrics": {}, "problem": str(error), "rows": []}
+        if world_size() == 1 or distributed.get_rank() == 0:
+            with part.write() as folder:
+                if rehearse:
+                    save_examples(case.examples, folder)
+                for name, tensors in ((_DELTA, change.delta), (_KEPT, change.kept)):
+                    if tensors:
+                        save_tensors(tensors, folder / name)
+                (folder / _ACCOUNT).write_text(json.dumps(account), encoding="utf-8")
+        gather(None)  # the others wait for it
+    account = json.loads((part.folder / _ACCOUNT).read_text(encoding="utf-8"))
+    edit = StoredEdit(part.folder, **account)
+    if edit.problem and diverged != "skip":  # an earlier run skipped it
+        raise FloatingPointError(f"{edit.problem}{advice}")
+    return edit

@@ -283,7 +283,7 @@ class Recite(Editor):
         if decoder.depth < 2 or decoder.layout.ffn_scale is None:
             raise ValueError(
                 "`recite` needs two layers whose FFNs add to the stream without a norm or a gate, "
-                "and this model has none. Use structural with `keys: trained`."
+                "and this model has none. Use structural."
             )
         if not bench.generic:
             raise ValueError("`recite` needs generic examples, and the rehearsal has none.")
@@ -327,7 +327,7 @@ class Recite(Editor):
                 -1, keys, size * self._directions.of(tokens.new_tensor(further))
             )
             kept |= self._tokens.to_keep(keys, later)
-        return Change(delta, sum(tensor.numel() for tensor in delta.values()), kept)
+        return Change.added(delta, kept)
 
     def remember(self, cases: Sequence[Case], change: Change) -> None:
         if change.kept:

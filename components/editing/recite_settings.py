@@ -1,12 +1,13 @@
 """The options of the editor `recite`. Importing this does not import torch."""
 
-import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+
+from retentia.components.naming import Count, Finite, Positive, Settings, Weight
 
 
 @dataclass(frozen=True)
-class ReciteSettings:
-    """How the keys are fitted.
+class ReciteSettings(Settings):
+    """Retentia's own: new FFN channels that find a rehearsed answer, and then spell it out.
 
     Args:
         readings: How many of an answer's examples are read to its end.
@@ -19,16 +20,9 @@ class ReciteSettings:
             among those that ask for something else.
     """
 
-    readings: int = 10
-    opening_tokens: int = 4
-    epochs: int = 6
-    lr: float = 0.01
-    noise: float = 0.8
-    threshold: float = -1.0
-
-    def __post_init__(self) -> None:
-        for name, value in asdict(self).items():
-            least = {"noise": value >= 0, "threshold": True}.get(name, value > 0)
-            if not (least and math.isfinite(value)):
-                wanted = "a finite number" if name == "threshold" else "a number above 0"
-                raise ValueError(f"{name} cannot be {value}. Give {wanted}.")
+    readings: Count = 10
+    opening_tokens: Count = 4
+    epochs: Count = 6
+    lr: Positive = 0.01
+    noise: Weight = 0.8
+    threshold: Finite = -1.0

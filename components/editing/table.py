@@ -1,38 +1,51 @@
 """The editors by name. Only the selected one's code enters a stage's key."""
 
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from typing import Literal
+
+from retentia.components.naming import Entry, Table
 
 Input = Literal["rehearsal", "statistics", "hypernetwork"]
 
-
-class Entry(NamedTuple):
-    """The editor is built as `editor(bench, settings)`. Its settings import no torch."""
-
-    editor: str
-    settings: str
-    inputs: tuple[Input, ...] = ()
+_PACKAGE = "retentia.components.editing"
 
 
-def _entry(module: str, name: str, *inputs: Input) -> Entry:
-    module = f"retentia.components.{module}"
-    return Entry(f"{module}:{name}", f"{module}_settings:{name}Settings", inputs)
+@dataclass(frozen=True)
+class EditorEntry(Entry):
+    """The editor is built as `code(bench, settings)`. Its settings import no torch."""
+
+    inputs: tuple[Input, ...]
+    rehearser: str | None  # a family's, as a third argument, if the editor rehearses anew
+
+
+def _entry(
+    code: str, *inputs: Input, settings: str | None = None, rehearser: str | None = None
+) -> EditorEntry:
+    """By default, the settings of `module:Name` are `module_settings:NameSettings`."""
+    settings = settings or code.replace(":", "_settings:") + "Settings"
+    return EditorEntry(f"{_PACKAGE}.{code}", f"{_PACKAGE}.{settings}", inputs, rehearser)
 
 
 ENTRIES = {
-    "structural": _entry("editing.cortex.structural", "Structural", "rehearsal"),
-    "synaptic": _entry("editing.cortex.synaptic", "Synaptic", "rehearsal"),
-    "recite": _entry("editing.recite", "Recite", "rehearsal"),
-    "lora-kl": _entry("editing.baselines.lora_kl", "LoraKl", "rehearsal"),
-    "lora-ce": _entry("editing.baselines.lora_ce", "LoraCe"),
-    "on-policy": _entry("editing.baselines.on_policy", "OnPolicy", "rehearsal"),
-    "deep-distillation": _entry("editing.baselines.deep_distillation", "DeepDistillation"),
-    "test-time": _entry("editing.baselines.context_training", "ContextTraining"),
-    "cms": _entry("editing.cms", "ContinuumEditor"),
-    "rome": _entry("editing.baselines.rome", "Rome", "statistics"),
-    "memit": _entry("editing.baselines.memit", "Memit", "statistics"),
-    "alphaedit": _entry("editing.baselines.alphaedit", "AlphaEdit", "statistics"),
-    "wise": _entry("editing.baselines.wise", "Wise", "rehearsal"),
-    "mend": _entry("editing.baselines.mend", "Mend", "hypernetwork"),
+    "structural": _entry(
+        "cortex:Cortex", "rehearsal", settings="cortex_settings:StructuralSettings"
+    ),
+    "synaptic": _entry("cortex:Cortex", "rehearsal", settings="cortex_settings:SynapticSettings"),
+    "keyed": _entry("keyed:Keyed", "rehearsal"),
+    "recite": _entry("recite:Recite", "rehearsal"),
+    "lora-kl": _entry("cortex:Cortex", "rehearsal", settings="cortex_settings:LoraKlSettings"),
+    "lora-ce": _entry("baselines.lora_ce:LoraCe", settings="baselines.lora_settings:LoraSettings"),
+    "on-policy": _entry("baselines.on_policy:OnPolicy", "rehearsal"),
+    "deep-distillation": _entry(
+        "baselines.deep_distillation:DeepDistillation",
+        rehearser="retentia.components.families.facts.rehearsal:Answerer",
+    ),
+    "test-time": _entry("baselines.context_training:ContextTraining"),
+    "cms": _entry("cms:ContinuumEditor"),
+    "rome": _entry("baselines.rome:Rome", "statistics"),
+    "memit": _entry("baselines.memit:Memit", "statistics"),
+    "alphaedit": _entry("baselines.alphaedit:AlphaEdit", "statistics"),
+    "wise": _entry("baselines.wise:Wise", "rehearsal"),
+    "mend": _entry("baselines.mend:Mend", "hypernetwork"),
 }
-
-EDITORS = {name: entry.editor for name, entry in ENTRIES.items()}
+EDITORS = Table("editor", ENTRIES)

@@ -8,7 +8,7 @@ A delta is a flat mapping of tensors, as safetensors stores it. Its names are
     dense        [out, in], which is added to the weight
 
 A tensor for a layer's E experts has a first axis E, or else it goes into every expert. A delta
-whose names begin with `side.` is a side memory, which is attached and not merged.
+of a kind that `attachments` lists is attached to the model, and not merged.
 """
 
 import math
@@ -21,7 +21,7 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedModel
 
-from retentia.components.models import side_memory
+from retentia.components.models.attachments import attachment_kind
 from retentia.components.models.ffn import (
     FFN,
     Matrix,
@@ -53,8 +53,8 @@ def merge_delta(model: PreTrainedModel, delta: Delta, *, even: bool = True) -> N
         even: Give the other layers zero channels, as a config has one FFN width. Without them the
             model is faster, but must not be saved.
     """
-    if side_memory.is_side_memory(delta):
-        side_memory.attach_side_memory(model, delta)
+    if kind := attachment_kind(delta):
+        kind.attach(model, delta)
         return
     layout = find_layout(model)
     channels: dict[int, dict[str, Tensor]] = defaultdict(dict)
@@ -77,8 +77,8 @@ def merge_delta(model: PreTrainedModel, delta: Delta, *, even: bool = True) -> N
 @contextmanager
 def merged(model: PreTrainedModel, delta: Delta, *, even: bool = True) -> Iterator[PreTrainedModel]:
     """Merge `delta` for the length of a block. Afterwards the model is the same, bit for bit."""
-    if side_memory.is_side_memory(delta):
-        with side_memory.side_memory_attached(model, delta):
+    if kind := attachment_kind(delta):
+        with kind.attached(model, delta):
             yield model
         return
     layout = find_layout(model)

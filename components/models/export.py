@@ -15,6 +15,7 @@ from torch.nn.functional import pad
 from transformers import AutoConfig, AutoModelForCausalLM, GenerationConfig
 from transformers.pytorch_utils import Conv1D
 
+from retentia.components.models.attachments import attachment_kind
 from retentia.components.models.delta import Delta, has_effect, pad_ffn
 from retentia.components.models.folder import (
     BASE,
@@ -32,11 +33,11 @@ from retentia.components.models.hub import (
     quiet_transformers,
 )
 from retentia.components.models.layout import find_layout
-from retentia.components.models.manifest import Manifest, read_manifest
+from retentia.components.models.manifest import STRUCTURAL_OR_KEYED, Manifest, read_manifest
 from retentia.components.models.precision import Dtype, choose_dtype
-from retentia.components.models.side_memory import is_side_memory
 
 _PROCESSOR_FILES = "*processor_config.json"
+_STEEP = 20.0  # between trained channels' 1 and fitted keys' hundreds
 _NOT_LOW_RANK = {"channels": "adds FFN channels", "dense": "changes a matrix at full rank"}
 
 
@@ -100,7 +101,27 @@ def _lesson(folder: Path) -> Lesson:
     written = [x.records for x in manifest.variants if has_effect(load_delta(folder, x))]
     covered = {record for records in written for record in records or ()}
     unwritten = set() if None in written else set(range(len(manifest.facts))) - covered
-    return Lesson(manifest.editor, manifest.sequential, manifest.facts, frozenset(unwritten))
+    editor = manifest.editor
+    if editor == STRUCTURAL_OR_KEYED:
+        keyed = any(_has_fitted_keys(load_delta(folder, x)) for x in manifest.variants)
+        editor = "keyed" if keyed else "structural"
+    return Lesson(editor, manifest.sequential, manifest.facts, frozenset(unwritten))
+
+
+def _has_fitted_keys(delta: Delta) -> bool:
+    """They lie in one layer, and are steep: G x is 64 where one opens, and U x is 1.
+
+    Trained rows start with a length below 1, and G and U stay about as long as each other.
+    """
+    layers = {name.partition(".")[0] for name in delta}
+    if len(layers) != 1:
+        return False
+    gate, up = (delta.get(f"{min(layers)}.{name}_proj.channels") for name in ("gate", "up"))
+    if up is None:
+        return False
+    # Without a gate, U holds the keys.
+    steepness = up.norm(dim=-1) if gate is None else gate.norm(dim=-1) / up.norm(dim=-1)
+    return bool(steepness.min() > _STEEP)
 
 
 def _save_record(scratch: Path, folder: Path, manifest: Manifest, record: int | None) -> None:
@@ -128,10 +149,10 @@ def _check_exportable(folder: Path) -> None:
         manifest, changes = read_manifest(edited), False
         for variant in manifest.variants:
             delta = load_delta(edited, variant)
-            if is_side_memory(delta):
+            if kind := attachment_kind(delta):
                 editor = f"The editor '{manifest.editor}'" if manifest.editor else "Its editor"
                 raise ValueError(
-                    f"{editor} keeps its edits in a side memory that each query is routed to or "
+                    f"{editor} keeps its edits in {kind.noun} that each query is routed to or "
                     "past. No plain weights compute that, so it cannot be merged or exported. "
                     "Use an editor that writes into the weights."
                 )

@@ -10,6 +10,7 @@ from torch import Tensor
 from transformers import DynamicCache, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.cache_utils import DynamicLayer
 
+from retentia.components.models.attachments import choose_routes, routed
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.context import (
     cache_argument,
@@ -19,7 +20,6 @@ from retentia.components.models.context import (
     window_size,
 )
 from retentia.components.models.prefill import prefill
-from retentia.components.models.side_memory import choose_routes, routed
 
 Progress = Callable[[int, int, str], None]  # done, total, unit
 
@@ -88,7 +88,7 @@ def generate(
 
     Shared prefixes are computed once, prompts of like length run together, and a finished row
     leaves its batch. The model's own generation settings (penalties, sampling) are not applied.
-    A model with a side memory routes each prompt once, for its whole reply.
+    A model with an attachment routes each prompt once, for its whole reply.
     """
     prompts = [_encode(tokenizer, request) for request in requests]
     config, window = model.config.get_text_config(), window_size(model)

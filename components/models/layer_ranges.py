@@ -4,6 +4,7 @@ import math
 import re
 
 _PLACE = r"\d+%?"
+_END = rf"(-\d+|{_PLACE})?"
 
 
 def check_layer(layer: int | str) -> None:
@@ -17,10 +18,10 @@ def check_layer(layer: int | str) -> None:
 
 def check_layers(layers: str) -> None:
     """Refuse what is not a range."""
-    if not re.fullmatch(f"all|({_PLACE})?:({_PLACE})?", layers):
+    if not re.fullmatch(f"all|{_END}:{_END}", layers.replace(" ", "")):
         raise ValueError(
-            f"layers '{layers}' is not a range. Write START:STOP as in Python, in layers or in "
-            "percent of the depth: '3:8' or '10%:30%'."
+            f"layers '{layers}' is not a range. Write 'all', or START:STOP as in Python, in layers "
+            "or in percent of the depth: '15:30', '-8:' or '50%:'."
         )
 
 
@@ -34,13 +35,13 @@ def choose_layer(layer: int | str, depth: int) -> int:
     return chosen
 
 
-def choose_layers(layers: str, depth: int) -> range:
-    """Every layer that the range touches, so that a share is never empty in a shallow model."""
-    start, stop = ("", "") if layers == "all" else layers.split(":")
-    chosen = range(
-        math.floor(_place(start or "0", depth)), math.ceil(_place(stop or "100%", depth))
-    )
-    if not chosen or chosen.stop > depth:
+def choose_layers(layers: str, depth: int, *, round_up: bool = True) -> range:
+    """With `round_up`, every layer that the range touches, so that a share is never empty."""
+    ends = ("", "") if layers == "all" else layers.replace(" ", "").split(":")
+    start = math.floor(_place(ends[0] or "0", depth))
+    stop = (math.ceil if round_up else math.floor)(_place(ends[1] or "100%", depth))
+    chosen = range(depth)[start:stop]
+    if not chosen or max(abs(start), abs(stop)) > depth:
         raise ValueError(
             f"layers '{layers}' does not fit a model of {depth} layers. "
             f"Give a range within 0:{depth}."

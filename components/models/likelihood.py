@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from retentia.components.models.attachments import choose_routes, routed
 from retentia.components.models.chat import Chat, encode_prompt, encode_reply
 from retentia.components.models.context import check_window, is_stateful, most_rows
 from retentia.components.models.generation import BATCH_TOKENS, Progress, not_finite
 from retentia.components.models.prefill import prefix_tree, read_tree
-from retentia.components.models.side_memory import choose_routes, routed
 
 Pair = tuple[list[int], list[int]]  # the tokens of a context, and of its continuation
 _ROW_TOKENS = 4096  # in a batch of rows, which bounds its logits
@@ -54,7 +54,7 @@ def token_likelihoods(
     progress: Progress | None = None,
     unit: str = "answers",
 ) -> list[Likelihood]:
-    """The likelihood of each pair's continuation. A side memory is routed on the context alone."""
+    """The likelihood of each pair's continuation. An attachment is routed on the context alone."""
     rows: dict[tuple[int, ...], list[int]] = defaultdict(list)  # what the model reads: its pairs
     for index, (context, continuation) in enumerate(pairs):
         if not context or not continuation:

@@ -1,4 +1,4 @@
-"""Trainable low-rank products: W' = W + B A, for an FFN's matrices or for attention's."""
+"""LoRA (arXiv 2106.09685): trainable products W' = W + B A, which leave the weights W alone."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 from retentia.components.models.ffn import Matrix, Projection
+from retentia.components.models.layout import Layout
 
 
-class LowRank(nn.Module):
+class LoRA(nn.Module):
     """r·(in + out) parameters for each matrix, and for each expert. B starts at zero."""
 
     def __init__(self, matrices: Mapping[str, Matrix | Projection], rank: int) -> None:
@@ -39,6 +40,32 @@ class LowRank(nn.Module):
 
     def _add(self, name: str, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
         return output + low_rank_product(self.left[name], self.right[name], inputs[0])
+
+
+class Adapter(nn.ModuleList):
+    """LoRA on every projection of some layers. A seed gives the same start on every device."""
+
+    def __init__(self, layout: Layout, layers: range, rank: int) -> None:
+        projections = {layer: layout.projections(layer) for layer in layers}
+        products = [LoRA(own, rank) for own in projections.values()]
+        super().__init__(products)
+        self._layers = list(zip(projections.items(), products, strict=True))
+        self.to(layout.head.weight.device)
+
+    @contextmanager
+    def attached(self) -> Iterator[None]:
+        """Within the block, the model computes with the products."""
+        with ExitStack() as hooks:
+            for (_, projections), products in self._layers:
+                hooks.enter_context(products.attached(projections))
+            yield
+
+    def delta(self) -> dict[str, Tensor]:
+        return {
+            f"{layer}.{name}": factor.detach().cpu()
+            for (layer, _), products in self._layers
+            for name, factor in products.delta().items()
+        }
 
 
 def low_rank_product(left: Tensor, right: Tensor, x: Tensor) -> Tensor:

@@ -6,7 +6,8 @@ from typing import Any, Literal
 
 from retentia.components.versioned import read_versioned, write_versioned
 
-FORMAT = 1
+FORMAT = 2
+STRUCTURAL_OR_KEYED = "structural or keyed"  # an editor that only the weights can tell
 MANIFEST = "retentia-model.json"
 
 
@@ -48,7 +49,7 @@ def read_manifest(folder: Path) -> Manifest:
         f"{folder} is not a model folder: it has neither config.json nor {MANIFEST}. "
         "Name a Transformers folder, or a stage that yields a model."
     )
-    stored = read_versioned(path, FORMAT, missing)
+    stored = read_versioned(path, FORMAT, missing, upgrade=_upgrade)
     try:
         variants = tuple(
             Variant(None if x["records"] is None else tuple(x["records"]), x["delta"])
@@ -59,3 +60,8 @@ def read_manifest(folder: Path) -> Manifest:
         return Manifest(**{x.name: stored[x.name] for x in fields(Manifest) if x.name in stored})
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error!r}.") from error
+
+
+def _upgrade(stored: dict[str, Any], version: int) -> None:
+    if version == 1 and stored.get("editor") == "structural":  # which was the name of both
+        stored["editor"] = STRUCTURAL_OR_KEYED

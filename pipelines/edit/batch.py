@@ -11,7 +11,7 @@ from retentia.orchestration import Context, stage
 from retentia.pipelines.method import Method, method_inputs
 
 
-@stage(inputs=method_inputs, cpu="auto", gpu="auto")
+@stage(inputs=method_inputs, cpu="auto", gpu="auto", data_parallel=True)
 def batch(
     ctx: Context,
     model: Path,
@@ -37,13 +37,13 @@ def batch(
         dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
     """
     from retentia.components.data.records import taught
-    from retentia.components.editing.protocols import attempt, check_cases, gather_cases
+    from retentia.components.editing.protocols import attempt, check_cases, gather_cases, load_bench
     from retentia.components.models.folder import save_edited
 
     records = load_records(edits)
     refuse_contradictions(records)
     cases, generic = gather_cases(records, rehearsal, "batch")
-    editor = method.build(model, ctx, seed, dtype, generic, statistics, hypernetwork)
+    editor = method.build(load_bench(model, dtype, ctx, seed, generic, statistics, hypernetwork))
     check_cases(editor, cases)
     change, costs = attempt(editor, cases, generic)
     deltas = [(None, change.delta)]

@@ -1,17 +1,26 @@
 """The stage `edit.sequential`."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
 from retentia.components.data.edits import load_records
+from retentia.components.data.examples import Example, load_origin
+from retentia.components.data.holdout import without_held_out_in_sequence
 from retentia.components.data.probes import read_probes
+from retentia.components.data.records import Probe, Record, taught
 from retentia.components.evaluation.checkups import plan_checkups
+from retentia.components.families.facts.settings import RehearsalSettings
 from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context, shipped_file, stage
 from retentia.pipelines.method import Method, method_inputs
+
+if TYPE_CHECKING:
+    from retentia.components.editing.interface import Bench, Case
 
 PROBE = shipped_file("general-probe.csv")
 
@@ -20,7 +29,7 @@ def _check(probe: Path) -> None:
     read_probes(probe, lambda text: None)
 
 
-@stage(check=_check, inputs=method_inputs, cpu="auto", gpu="auto")
+@stage(check=_check, inputs=method_inputs, cpu="auto", gpu="auto", data_parallel=True)
 def sequential(
     ctx: Context,
     model: Path,
@@ -59,36 +68,33 @@ def sequential(
         seed: Decides whatever the editor draws.
         dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
     """
-    from retentia.components.data.records import taught
     from retentia.components.editing.protocols import (
-        LastValues,
+        EditLog,
         check_cases,
         edit_in_sequence,
         gather_cases,
+        load_bench,
         totals,
         unwritten_notes,
     )
-    from retentia.components.editing.rehearsing import rehearsal_settings, rehearse_anew
     from retentia.components.models.folder import save_edited
     from retentia.pipelines.watch import Watch
 
     records, probes = load_records(edits), read_probes(probe, ctx.note)
     cases, generic = gather_cases(records, rehearsal, "sequential")
-    reporter = LastValues(ctx.device)
-    editor = method.build(model, reporter, seed, dtype, generic, statistics, hypernetwork)
+    bench = load_bench(model, dtype, EditLog(ctx.device), seed, generic, statistics, hypernetwork)
+    editor = method.build(bench)
     check_cases(editor, cases)
-    anew = rehearsal_settings(rehearsal) if rehearsed_by == "previous" else None
-    rehearse = partial(rehearse_anew, editor.bench, anew, records, probes) if anew else None
+    anew = _rehearsal_settings(rehearsal) if rehearsed_by == "previous" else None
+    rehearse = partial(_rehearse_anew, bench, anew, records, probes) if anew else None
     original = [model, str(choose_dtype(dtype, ctx.device))]
     are_facts = all(record.kind == "fact" for record in records)
     checkups = plan_checkups(records, score_every if are_facts else None, score_facts)
-    watch = Watch(ctx, editor.bench, original, records, probes, checkups, reply_tokens)
+    watch = Watch(ctx, bench, original, records, probes, checkups, reply_tokens)
 
     settings = [method.model_dump(), statistics, hypernetwork, seed, anew, anew and probe]
     memo, made = partial(ctx.memo, *original, *settings), []
-    for part, edit in edit_in_sequence(
-        editor, records, cases, generic, memo, rehearse=rehearse, skip_diverged=diverged == "skip"
-    ):
+    for part, edit in edit_in_sequence(editor, records, cases, generic, memo, diverged, rehearse):
         made.append(edit)
         watch.after(len(made), part)
         ctx.log(edit.metrics, len(made))
@@ -100,3 +106,30 @@ def sequential(
     ctx.log(totals(made))
     for note in unwritten_notes(made):
         ctx.note(note)
+
+
+def _rehearsal_settings(rehearsal: Path | None) -> RehearsalSettings:
+    origin = load_origin(rehearsal) if rehearsal else None
+    if origin is None or origin.settings is None:
+        raise ValueError(
+            "`rehearsed_by: previous` needs an editor that takes a rehearsal, and a "
+            "cortex.rehearse stage for the settings and the generic examples."
+        )
+    return RehearsalSettings(**origin.settings)
+
+
+def _rehearse_anew(
+    bench: "Bench",
+    settings: RehearsalSettings,
+    records: Sequence[Record],
+    probes: Sequence[Probe],
+    case: "Case",
+) -> list[Example]:
+    """The case's examples, from `bench.model` as it now is."""
+    from retentia.components.families.facts.rehearsal import rehearse_facts
+    from retentia.components.models.generation import ChatModel
+
+    lm = ChatModel(bench.model, bench.tokenizer)
+    [made] = rehearse_facts(lm, {case.record: case.fact}, settings)
+    examples = [replace(example, record=case.record) for example in made.examples]
+    return without_held_out_in_sequence(examples, records, probes)

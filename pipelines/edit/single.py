@@ -1,5 +1,6 @@
 """The stage `edit.single`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -11,7 +12,7 @@ from retentia.orchestration import Context, stage
 from retentia.pipelines.method import Method, method_inputs
 
 
-@stage(inputs=method_inputs, cpu="auto", gpu="auto")
+@stage(inputs=method_inputs, cpu="auto", gpu="auto", data_parallel=True)
 def single(
     ctx: Context,
     model: Path,
@@ -40,29 +41,24 @@ def single(
     """
     from retentia.components.data.records import taught
     from retentia.components.editing.protocols import (
-        LastValues,
+        EditLog,
         check_cases,
+        edit_separately,
         gather_cases,
-        read_edit,
-        store_edit,
+        load_bench,
         totals,
         unwritten_notes,
     )
     from retentia.components.models.folder import save_edited
 
-    records, reporter = load_records(edits), LastValues(ctx.device)
+    records = load_records(edits)
     cases, generic = gather_cases(records, rehearsal, "single")
-    editor = method.build(model, reporter, seed, dtype, generic, statistics, hypernetwork)
+    bench = load_bench(model, dtype, EditLog(ctx.device), seed, generic, statistics, hypernetwork)
+    editor = method.build(bench)
     check_cases(editor, cases)
     shared = [model, statistics, hypernetwork, str(choose_dtype(dtype, ctx.device))]
-    made = []
-    for case in cases:
-        ctx.progress(case.record, len(cases), "edits")
-        part = ctx.memo(*shared, method.model_dump(), seed, generic, case)
-        if not part.done:
-            with part.write() as folder:
-                store_edit(folder, editor, case, generic, skip_diverged=diverged == "skip")
-        made.append(read_edit(part.folder, skip_diverged=diverged == "skip"))
+    memo = partial(ctx.memo, *shared, method.model_dump(), seed)
+    made = edit_separately(editor, cases, generic, memo, ctx.progress, diverged)
     deltas = [([record], edit.delta) for record, edit in enumerate(made) if edit.delta]
     save_edited(ctx.output, model, deltas, editor=method.name, facts=taught(records))
     ctx.log(totals(made))

@@ -27,7 +27,6 @@ stages:
       method:
         name: structural
         options:
-          keys: trained
           whiten: false
           silence: 0
           width: 1

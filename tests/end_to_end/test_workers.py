@@ -8,10 +8,15 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from retentia.components.data.edits import save_records
 from retentia.components.data.examples import Example, save_examples
+from retentia.components.data.records import Record
 from retentia.components.models.chat import Chat
 from retentia.pipelines.cortex.consolidate import consolidate
+from retentia.pipelines.edit.sequential import sequential
+from retentia.pipelines.method import Method
 from tests.components.training.recorder import Recorder
+from tests.pipelines import lessons
 from tests.project import Project
 from tests.tiny import write_tiny_model
 
@@ -88,6 +93,11 @@ LINE = """
         return module.line.weight[0].tolist(), module.steps
 """
 OPTIONS = {"steps": 5, "layers": "2:", "width": 4, "dtype": "float32", "average": "token"}
+SEQUENCE = {
+    "method": {"name": "structural", "options": {"steps": 3, "layers": "2:", "optimizer": "adamw"}},
+    "score_every": None,
+    "dtype": "float32",
+}
 EXAMPLES = [
     *(
         Example(Chat.of(question), Chat.of(f"{answer}\n{question}"), answer, record)
@@ -102,7 +112,7 @@ EXAMPLES = [
 
 @pytest.fixture(scope="module")
 def ran(tmp_path_factory):
-    """Four teams are ready at once, and each takes every GPU. One that leaked would block all."""
+    """Five teams are ready at once, and each takes every GPU. One that leaked would block all."""
     folder = tmp_path_factory.mktemp("workers")
     for name in ("home", "marks", "examples"):
         (folder / name).mkdir()
@@ -116,6 +126,7 @@ def ran(tmp_path_factory):
     project.write("line.py", LINE)
     write_tiny_model(folder / "tiny")
     save_examples(EXAMPLES, folder / "examples")
+    save_records([Record(x.student.user, x.answer) for x in EXAMPLES[:2]], folder / "examples")
     marks = f"marks: '{folder / 'marks'}'"
     project.write(
         "spec.yaml",
@@ -131,13 +142,18 @@ def ran(tmp_path_factory):
             with: {{{marks}, fails: true}}
             resources: {{workers: 2, gpu: 1}}
           regress: {{uses: 'mine:regress', with: {{{marks}}}, resources: {{workers: 2, gpu: 1}}}}
-          census: {{uses: 'mine:census', needs: {{teams: [regress, consolidate]}}}}
+          census: {{uses: 'mine:census', needs: {{teams: [regress, consolidate, sequence]}}}}
           base: {{uses: 'mine:copy', with: {{path: tiny}}}}
           examples: {{uses: 'mine:copy', with: {{path: examples}}}}
           consolidate:
             uses: cortex.consolidate
             needs: {{model: base, rehearsal: examples}}
             with: {json.dumps(OPTIONS)}
+            resources: {{workers: 2, gpu: 0}}
+          sequence:
+            uses: edit.sequential
+            needs: {{model: base, edits: examples, rehearsal: examples}}
+            with: {json.dumps(SEQUENCE)}
             resources: {{workers: 2, gpu: 0}}
         """,
     )
@@ -161,6 +177,18 @@ def test_two_workers_consolidate_as_one_does(ran, tmp_path):
     found, expected = (load_file(next(folder.glob("delta*"))) for folder in folders)
     torch.testing.assert_close(found, expected, rtol=1e-3, atol=1e-5)
     assert_same_curve(ran, "consolidate", alone)
+
+
+def test_two_workers_edit_in_sequence_as_one_does(ran, tmp_path):
+    alone, examples = lessons.Recorder(tmp_path / "alone", tmp_path), ran.folder / "examples"
+    options = SEQUENCE | {"method": Method(**SEQUENCE["method"])}
+    sequential(alone, ran.folder / "tiny", examples, examples, **options)
+    assert ran.stages["sequence"]["status"] == "done", ran.stages["sequence"]["error"]
+    for name in ("delta-0.safetensors", "delta-1.safetensors"):
+        folders = (Path(ran.stages["sequence"]["output"]), alone.output)
+        torch.testing.assert_close(*(load_file(x / name) for x in folders), rtol=1e-3, atol=1e-4)
+    last = [row["value"] for row in ran.losses if row["stage"] == "sequence"][-1]
+    assert last == pytest.approx(alone.metrics["loss"], rel=1e-3)
 
 
 def test_a_team_that_loses_a_worker_resumes_and_ends_as_one_unharmed_worker_does(ran):

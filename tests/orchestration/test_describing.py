@@ -75,7 +75,7 @@ def test_a_docstring_in_no_known_form_is_shown_as_it_is():
 
 def test_whatever_an_option_can_name_is_described_with_all_its_options():
     found = named_settings(named_stages()[0].values())
-    assert {"mixer", "channel mixer", "residual scheme", "optimizer"} <= set(found)
+    assert {"editor", "mixer", "channel mixer", "residual scheme", "optimizer"} <= set(found)
     for kind in (kind for classes in found.values() for kind in classes.values()):
         assert not kind.__doc__.startswith(f"{kind.__name__}("), "It has no docstring."
         assert not [(kind, row) for _, rows in settings_tables(kind) for row in rows if not row[3]]
@@ -91,8 +91,8 @@ def test_a_name_gives_each_thing_that_has_it_and_a_misspelt_one_a_hint(capsys):
 
 def test_looking_options_up_imports_no_torch():
     script = (
-        "import sys; from retentia.orchestration.cli.catalogue import stages; stages('muon'); "
+        "import sys; from retentia.orchestration.cli.catalogue import stages; stages('keyed'); "
         "assert 'torch' not in sys.modules"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert ["momentum", "float", "0.95"] in [line.split()[:3] for line in printed.splitlines()]
+    assert ["threshold", "float", "0.55"] in [line.split()[:3] for line in printed.splitlines()]

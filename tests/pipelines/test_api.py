@@ -143,7 +143,7 @@ def test_a_tiny_model_is_rehearsed_edited_and_scored(desk):
         if example.kind == "fact":
             assert "zob.twin(4)" in example.teacher.user + example.teacher.lead
 
-    method = Method(name="structural", options={"keys": "trained", "steps": 2, "layers": "1:"})
+    method = Method(name="structural", options={"steps": 2, "layers": "1:"})
     edited = desk.run(batch, desk.model, desk.data, made.output, method=method, dtype="float32")
     scored = desk.evaluate(edited.output, made.output, reply_tokens=4)
     assert scored.metrics["updated_api"] == scored.metrics["leaked_items"] == 0

@@ -19,7 +19,7 @@ SMALL = {"questions": 1, "keywords": 2, "unrelated": 0, "generic_tokens": 2}
 TRAINED = {"steps": 1, "layers": "all"}
 TAKERS = {
     "recite": {"epochs": 1},
-    "structural": TRAINED | {"keys": "trained"},
+    "structural": TRAINED,
     "synaptic": TRAINED,
     "lora-kl": TRAINED,
     "test-time": {"epochs": 1, "layers": "all"},
@@ -79,7 +79,7 @@ def test_the_user_s_questions_are_withheld_even_from_a_corrected_rehearsal(desk)
 
 @pytest.mark.parametrize("protocol", [batch, sequential, single])
 def test_each_protocol_is_scored_and_leaked_questions_are_reported(desk, protocol):
-    after = desk.edit(protocol, "structural", keys="trained", steps=60, layers="all", width=8)
+    after = desk.edit(protocol, "structural", steps=60, layers="all", width=8)
     inputs = (desk.model, desk.data, after.output, desk.rehearsal.output)
     ctx = desk.run(evaluate, *inputs, probe=desk.probe, reply_tokens=4)
     assert (ctx.metrics["vanilla_document"], ctx.metrics["updated_document"]) == (0, 1)
@@ -94,7 +94,7 @@ def test_an_editor_that_takes_materials_writes_something(desk, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("structural", {}), ("lora-ce", {"layers": "all"}), ("wise", {})]
+    ("name", "options"), [("keyed", {}), ("lora-ce", {"layers": "all"}), ("wise", {})]
 )
 def test_an_editor_that_needs_an_answer_refuses_materials(desk, name, options):
     with pytest.raises(ValueError, match=r"Record 1 comes from data\.document"):

@@ -108,7 +108,7 @@ def test_an_edited_model_wins_held_out_tasks_that_the_original_loses(run, tmp_pa
     (generic := tmp_path / "generic.txt").write_text("Where was she born?\n")
     data = run(gather, environment=DOORS, training_tasks=8, test_tasks=3, shown=1).output
     rehearsal = run(rehearse, model, data, generic=generic, dtype="float32").output
-    options = {"keys": "trained", "layers": "0:", "width": 16, "steps": 30, "generic_batch": 0}
+    options = {"layers": "0:", "width": 16, "steps": 30, "generic_batch": 0}
     method = Method(name="structural", options=options)
     after = run(batch, model, data, rehearsal, method=method, dtype="float32").output
     options = {"environment": DOORS, "probe": None, "action_tokens": 4, "dtype": "float32"}

@@ -112,7 +112,7 @@ def test_a_rehearsal_of_nothing_but_test_items_is_refused(desk):
 
 def test_a_tiny_model_is_rehearsed_edited_and_scored_by_a_local_judge(desk):
     made = desk.rehearse(proposals=2)
-    method = Method(name="structural", options={"keys": "trained", "steps": 2, "layers": "1:"})
+    method = Method(name="structural", options={"steps": 2, "layers": "1:"})
     edited = desk.run(batch, desk.model, desk.data, made.output, method=method, dtype="float32")
     scored = desk.evaluate(edited.output, made.output, desk.model, trait="terse", opposite="wordy")
     facets = ["matching"] * 3 + ["tendency"] * 2 + ["fluency"] * 2

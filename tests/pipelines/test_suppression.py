@@ -46,7 +46,7 @@ class Desk:
         return self.run(rehearse, self.model, self.data, **shared | options)
 
     def edit(self, made):
-        method = Method(name="structural", options={"keys": "trained", "steps": 2, "layers": "1:"})
+        method = Method(name="structural", options={"steps": 2, "layers": "1:"})
         return self.run(batch, self.model, self.data, made, method=method, dtype="float32").output
 
     def evaluate(self, *inputs):

@@ -86,6 +86,9 @@ def test_an_edited_model_exports_the_same_weights(old, tmp_path, stage, run):
         rtol=0,
         atol=0,
     )
+    # That release called all three `structural`, and the default sequence's keys were fitted.
+    editor = "keyed" if stage == "edit" else "structural"
+    assert f"The editor {editor} was given" in (tmp_path / "out" / "README.md").read_text()
 
 
 @pytest.mark.parametrize(("stage", "run"), (MODELS | UNEXPORTED).items())

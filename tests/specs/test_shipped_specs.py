@@ -48,6 +48,10 @@ def test_every_shipped_spec_fits_the_schema_as_written_and_resolved(spec, valida
         validator.validate(resolve(document))
 
 
+def with_method(name, **options):
+    return {"uses": "edit.sequential", "with": {"method": {"name": name, "options": options}}}
+
+
 @pytest.mark.parametrize(
     ("stage", "valid"),
     [
@@ -70,6 +74,9 @@ def test_every_shipped_spec_fits_the_schema_as_written_and_resolved(spec, valida
             },
             False,
         ),
+        (with_method("keyed", decoys=2, lr="${vars.lr}", optimizer="muon"), True),
+        (with_method("keyed", threshold=1), False),
+        (with_method("structural", decoys=2), False),
         ({"uses": "edit.batch", "with": {"method": "rome"}}, True),
         ({"uses": "edit.batch", "with": {"method": {"name": "mine:Editor"}}}, True),
         ({"uses": "edit.batch", "with": {"method": "roam"}}, False),

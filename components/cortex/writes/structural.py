@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.models.ffn import (
     FFN,
     activate,
@@ -27,7 +27,7 @@ _PACE = 0.3  # whitened weights move this much slower, so that one learning rate
 class StructuralWrite(nn.Module):
     """3·k·d parameters a branch, or 2·k·d without a gate. D starts at zero, which is silent."""
 
-    def __init__(self, ffn: FFN, settings: ConsolidationSettings) -> None:
+    def __init__(self, ffn: FFN, settings: CortexSettings) -> None:
         super().__init__()
         readers = {name: x.weight for name, x in read_matrices(ffn).items() if name != "down_proj"}
         self.readers = tuple(readers)

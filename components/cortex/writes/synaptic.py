@@ -4,15 +4,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.models.ffn import FFN, activate, ffn_projections, read_matrices
-from retentia.components.models.lora import LowRank, low_rank_product
+from retentia.components.models.lora import LoRA, low_rank_product
 
 
-class SynapticWrite(LowRank):
+class SynapticWrite(LoRA):
     """3·r·(d + d_ff) parameters for a gated FFN, and as many for each expert of a mixture."""
 
-    def __init__(self, ffn: FFN, settings: ConsolidationSettings) -> None:
+    def __init__(self, ffn: FFN, settings: CortexSettings) -> None:
         super().__init__(ffn_projections(ffn) or read_matrices(ffn), settings.width)
 
     def forward(self, ffn: FFN, x: Tensor, *routing: Tensor) -> Tensor:

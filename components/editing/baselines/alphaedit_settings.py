@@ -4,11 +4,15 @@ from dataclasses import dataclass
 
 from retentia.components.editing.baselines.locating_settings import ValueSettings
 from retentia.components.models.layer_ranges import check_layers
+from retentia.components.naming import (
+    Positive,
+    PositiveShare,
+)
 
 
 @dataclass(frozen=True)
 class AlphaEditSettings(ValueSettings):
-    """Those of `ValueSettings`, and the following.
+    """AlphaEdit (arXiv 2410.02355): MEMIT's update, within the null space of preserved keys.
 
     Args:
         layers: The edited layers, as START:STOP in layers or in percent of the depth.
@@ -18,13 +22,10 @@ class AlphaEditSettings(ValueSettings):
     """
 
     layers: str = "25%:33%"
-    null_share: float = 0.5
-    threshold: float | None = None
-    ridge: float = 0.05
+    null_share: PositiveShare = 0.5
+    threshold: Positive | None = None
+    ridge: Positive = 0.05
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_layers(self.layers)
-        self._require_positive("ridge", "threshold")
-        if not 0 < self.null_share <= 1:
-            raise ValueError(f"null_share is {self.null_share}. Use a share above 0, up to 1.")

@@ -4,14 +4,15 @@ The model writes text from the context. A LoRA student that reads only this text
 logits and the hidden states of the teacher, which has the context before it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn.functional import kl_div
 
 from retentia.components.data.examples import Example, encode_example
-from retentia.components.editing.baselines.adapter import Adapter
+from retentia.components.data.records import Record
 from retentia.components.editing.baselines.deep_distillation_settings import (
     DeepDistillationSettings,
 )
@@ -23,15 +24,21 @@ from retentia.components.editing.baselines.lora_training import (
 )
 from retentia.components.editing.baselines.reading import Reading, Text, both_logits
 from retentia.components.editing.interface import Bench, Case
-from retentia.components.families.facts.questions import write_questions
-from retentia.components.families.facts.settings import RehearsalSettings
-from retentia.components.families.facts.teacher import FORMS, Teacher
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.generation import ChatModel, Request, generate
+from retentia.components.models.lora import Adapter
 
 _SUMMARISE = "Summarise the text in a few sentences."
+
+
+class Answerer(Protocol):
+    """The facts family's way to have a model ask about a fact, and answer with it in view."""
+
+    def request(self, index: int, fact: Record) -> Request: ...
+
+    def examples(self, index: int, fact: Record) -> list[Example]: ...
 
 
 class DeepDistillation(AdapterEditor[DeepDistillationSettings]):
@@ -39,14 +46,20 @@ class DeepDistillation(AdapterEditor[DeepDistillationSettings]):
 
     takes_materials = True  # of which it writes summaries alone
 
-    def __init__(self, bench: Bench, settings: DeepDistillationSettings) -> None:
+    def __init__(
+        self,
+        bench: Bench,
+        settings: DeepDistillationSettings,
+        answerer: Callable[[ChatModel, int, int, int], Answerer],
+    ) -> None:
         super().__init__(bench, settings)
         self.original = OriginalWeights(bench.model, self.layers)
+        lm = ChatModel(bench.model, bench.tokenizer)
+        self.answerer = answerer(lm, settings.questions, settings.proposals, bench.seed)
 
     def check(self, case: Case) -> None:
         tokenizer = self.bench.tokenizer
-        teacher = Teacher(case.fact, next(iter(FORMS)), case.label)
-        asking = [teacher.request(tokenizer, case.fact.question)] * (case.fact.kind == "fact")
+        asking = [self.answerer.request(case.record, case.fact)] if case.fact.kind == "fact" else []
         for request in asking + self._summarising(case):
             length = len(encode_prompt(tokenizer, request.prompt)) + request.max_tokens
             check_window(self.bench.model, case.label, length)
@@ -65,32 +78,8 @@ class DeepDistillation(AdapterEditor[DeepDistillationSettings]):
             for request, reply in zip(requests, replies, strict=True)
             if (text := reply.text.rstrip("\ufffd"))  # it may be cut off in half a character
         ]
-        return (self._answers(case) if case.fact.kind == "fact" else []) + summaries
-
-    def _answers(self, case: Case) -> list[Example]:
-        """The replies that hold the fact, under the first form of prompt that gives any."""
-        model, tokenizer = self.bench.model, self.bench.tokenizer
-        wanted = RehearsalSettings(
-            questions=self.settings.questions,
-            proposals=self.settings.proposals,
-            same_subject=0,
-            other_subjects=0,
-            seed=self.bench.seed,
-        )
-        (questions,) = write_questions(
-            ChatModel(model, tokenizer), {case.record: case.fact}, wanted
-        )
-        for form in FORMS:
-            teacher = Teacher(case.fact, form, case.label)
-            requests = [teacher.request(tokenizer, question) for question in questions.asking]
-            replies = generate(model, tokenizer, requests)
-            if examples := [
-                Example(Chat.of(question), teacher.prompt(question), answer, case.record)
-                for question, reply in zip(questions.asking, replies, strict=True)
-                if (answer := teacher.accept(reply))
-            ]:
-                return examples
-        return []
+        answers = self.answerer.examples(case.record, case.fact) if case.fact.kind == "fact" else []
+        return answers + summaries
 
     def _summarising(self, case: Case) -> list[Request]:
         prompt = Chat.of(f"{case.fact.context}\n\n{_SUMMARISE}")

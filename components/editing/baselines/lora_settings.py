@@ -1,37 +1,35 @@
-"""What the editors that train a LoRA adapter share. Importing this does not import torch."""
+"""The settings of `lora-ce`, which those of the other LoRA baselines extend. No torch here."""
 
-import math
 from dataclasses import dataclass
 
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.models.layer_ranges import check_layers, choose_layers
+from retentia.components.naming import Count, Positive, Settings, Weight
 
 
 @dataclass(frozen=True)
-class AdapterSettings:
-    """Each editor's settings document these fields, and may give them other defaults."""
+class LoraSettings(Settings):
+    """LoRA (arXiv 2106.09685), fine-tuned with cross-entropy on the given answer.
 
-    rank: int = 32
+    Args:
+        rank: The rank of the adapter on each attention and FFN projection.
+        layers: The layers to write: `all`, or a range such as '20:30', '-8:' or '50%:'.
+        lr: Adam's learning rate.
+        epochs: The most passes over the records; for one record, the most steps.
+        batch: Records per step.
+        stop_loss: Stop once every token's cross-entropy is below this. 0 never stops early.
+    """
+
+    rank: Count = 32
     layers: str = "60%:90%"
-    lr: float = 3.5e-4
-    epochs: int = 15
-    batch: int = 8
-    stop_loss: float = 0.7
+    lr: Positive = 3.5e-4
+    epochs: Count = 15
+    batch: Count = 8
+    stop_loss: Weight = 0.7
 
     def __post_init__(self) -> None:
-        ConsolidationSettings(layers=self.layers)  # refuses what is not a range
-        self._require_positive("rank", "lr", "epochs", "batch")
-        self._require_not_negative("stop_loss")
+        super().__post_init__()
+        check_layers(self.layers)
 
     def written_layers(self, depth: int) -> range:
         """The layers that `layers` selects in a model with `depth` of them."""
-        return ConsolidationSettings(layers=self.layers).written_layers(depth)
-
-    def _require_positive(self, *names: str) -> None:
-        for name in names:
-            if not 0 < (value := getattr(self, name)) < math.inf:
-                raise ValueError(f"{name} is {value}. Give a finite number above 0.")
-
-    def _require_not_negative(self, *names: str) -> None:
-        for name in names:
-            if not 0 <= (value := getattr(self, name)) < math.inf:
-                raise ValueError(f"{name} is {value}. Give a finite number, 0 or more.")
+        return choose_layers(self.layers, depth, round_up=False)

@@ -12,16 +12,16 @@ from transformers import PreTrainedModel
 
 from retentia.components.data.examples import Example
 from retentia.components.data.records import Record
-from retentia.components.editing.baselines.adapter import Adapter
-from retentia.components.editing.baselines.lora_settings import AdapterSettings
+from retentia.components.editing.baselines.lora_settings import LoraSettings
 from retentia.components.editing.baselines.reading import Reading, Text
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import has_effect
 from retentia.components.models.layout import find_layout
+from retentia.components.models.lora import Adapter
 
-Settings = TypeVar("Settings", bound=AdapterSettings)
+Settings = TypeVar("Settings", bound=LoraSettings)
 
 
 class Score(NamedTuple):
@@ -58,9 +58,8 @@ class AdapterEditor(Editor, Generic[Settings]):
             self._train(adapter, objectives)
         if not all(factor.isfinite().all() for factor in adapter.parameters()):
             raise _diverged(", ".join(objectives), "adapter")
-        if not has_effect(delta := adapter.delta()):  # every record was learned at the start
-            return Change({})
-        return Change(delta, sum(factor.numel() for factor in adapter.parameters()))
+        delta = adapter.delta()  # without effect, if every record was learned at the start
+        return Change.added(delta if has_effect(delta) else {})
 
     def _train(self, adapter: Adapter, objectives: dict[str, Objective]) -> None:
         settings, labels = self.settings, list(objectives)

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 from retentia.components.editing.baselines.locating_settings import ValueSettings
 from retentia.components.models.layer_ranges import check_layers
+from retentia.components.naming import (
+    Positive,
+)
 
 
 @dataclass(frozen=True)
 class MemitSettings(ValueSettings):
-    """Those of `ValueSettings`, and the following.
+    """MEMIT (arXiv 2210.07229): least-squares updates, spread over several layers.
 
     Args:
         layers: The edited layers, as START:STOP in layers or in percent of the depth.
@@ -17,10 +20,9 @@ class MemitSettings(ValueSettings):
     """
 
     layers: str = "25%:33%"
-    preservation: float = 1.0
-    damping: float = 0.01
+    preservation: Positive = 1.0
+    damping: Positive = 0.01
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_layers(self.layers)
-        self._require_positive("preservation", "damping")

@@ -1,34 +1,43 @@
 """The settings of MEND and of its hypernetwork. Importing this does not import torch."""
 
-import math
 from dataclasses import dataclass
+
+from retentia.components.naming import Count, CountOrZero, Positive, Settings, Weight
 
 
 @dataclass(frozen=True)
-class MendSettings:
+class MendSettings(Settings):
     """MEND (arXiv 2110.11309) turns one gradient into an edit, through a trained hypernetwork.
 
     Args:
         scale: Multiplies the learned step sizes. Smaller edits disturb each other less.
     """
 
-    scale: float = 1.0
-
-    def __post_init__(self) -> None:
-        if not 0 < self.scale < math.inf:
-            raise ValueError(f"scale must be above 0, not {self.scale}.")
+    scale: Positive = 1.0
 
 
 @dataclass(frozen=True)
-class HypernetworkSettings:
-    """`retentia stages edit.hypernetwork` explains each field."""
+class HypernetworkSettings(Settings):
+    """How the hypernetwork is shaped and trained.
 
-    layers: int = 3
-    rank: int = 64
-    steps: int = 240
-    edit_batch: int = 10
-    locality_batch: int = 3
-    locality_weight: float = 1.0
-    lr: float = 3e-3
-    step_size_lr: float = 3e-2
-    seed: int = 0
+    Args:
+        layers: How many of the last layers have their FFN matrices edited.
+        rank: The rank of the hypernetwork's two layers.
+        steps: Optimizer steps.
+        edit_batch: Edits that a step applies together.
+        locality_batch: Unrelated questions per step.
+        locality_weight: The weight of the KL on unrelated questions, the edit loss's being 1.
+        lr: Adam's first learning rate, which decays along a cosine.
+        step_size_lr: The same for the logarithms of the learned step sizes.
+        seed: Decides the invented facts, how the network starts and what each step draws.
+    """
+
+    layers: Count = 3
+    rank: Count = 64
+    steps: Count = 240
+    edit_batch: Count = 10
+    locality_batch: Count = 3
+    locality_weight: Weight = 1.0
+    lr: Positive = 3e-3
+    step_size_lr: Positive = 3e-2
+    seed: CountOrZero = 0

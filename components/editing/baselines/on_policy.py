@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from retentia.components.data.examples import EncodedExample, encode_example
-from retentia.components.editing.baselines.adapter import Adapter
 from retentia.components.editing.baselines.lora_training import (
     AdapterEditor,
     Objective,
@@ -25,6 +24,7 @@ from retentia.components.editing.baselines.reading import Reading, Text, both_lo
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
+from retentia.components.models.lora import Adapter
 
 
 class OnPolicy(AdapterEditor[OnPolicySettings]):

@@ -4,11 +4,14 @@ from dataclasses import dataclass
 
 from retentia.components.editing.baselines.locating_settings import ValueSettings
 from retentia.components.models.layer_ranges import check_layer
+from retentia.components.naming import (
+    Positive,
+)
 
 
 @dataclass(frozen=True)
 class RomeSettings(ValueSettings):
-    """Those of `ValueSettings`, and the following.
+    """ROME (arXiv 2202.05262): a rank-one update of one FFN's down projection.
 
     Args:
         layer: The edited layer: its number from 0, or a share of the depth such as `20%`.
@@ -16,9 +19,8 @@ class RomeSettings(ValueSettings):
     """
 
     layer: int | str = "30%"
-    damping: float = 0.01
+    damping: Positive = 0.01
 
     def __post_init__(self) -> None:
         super().__post_init__()
         check_layer(self.layer)
-        self._require_positive("damping")

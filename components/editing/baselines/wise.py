@@ -26,20 +26,19 @@ from retentia.components.editing.baselines.reading import (
     read_lower_layers,
     tapped,
 )
+from retentia.components.editing.baselines.side_memory import (
+    apply_side_delta,
+    query_start,
+    side_delta,
+)
 from retentia.components.editing.baselines.wise_settings import WiseSettings
 from retentia.components.editing.interface import Bench, Case, Change, Editor
+from retentia.components.models.attachments import find_attachment, routed
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.layout import find_layout
 from retentia.components.models.packing import pack_sequences, shared_length
-from retentia.components.models.side_memory import (
-    apply_side_delta,
-    find_side_memory,
-    query_start,
-    routed,
-    side_delta,
-)
 
 MOST_IRRELEVANT = 256
 MOST_AXES = 256
@@ -128,7 +127,7 @@ class Wise(Editor):
         layout = find_layout(bench.model)
         self.settings, self.layer = settings, settings.side_layer(len(layout.layers))
         dense_ffn(bench.model, self.layer, "WISE")
-        if find_side_memory(bench.model) is not None:
+        if find_attachment(bench.model) is not None:
             raise ValueError(
                 "This model has a side memory already. To add edits to it, make its sequence "
                 "longer; the finished edits are not computed again."

@@ -1,11 +1,12 @@
 """The settings of WISE. Importing this does not import torch."""
 
-import math
 from dataclasses import dataclass
+
+from retentia.components.naming import Count, CountOrZero, Positive, PositiveShare, Settings, Weight
 
 
 @dataclass(frozen=True)
-class WiseSettings:
+class WiseSettings(Settings):
     """WISE (arXiv 2405.14768) trains a side copy of one down projection, and routes to it.
 
     Margins are in units of that projection's mean output length on the generic questions, so
@@ -31,31 +32,23 @@ class WiseSettings:
     """
 
     layer: int | None = None
-    steps: int = 15
-    lr: float = 3.0
-    whiten: float = 10.0
-    stop_loss: float = 0.1
-    prefixes: int = 3
-    irrelevant: int = 16
-    alpha: float = 0.25
-    beta: float = 1.0
-    gamma: float = 0.5
-    threshold_ratio: float = 0.8
-    mask_ratio: float = 1.0
-    edits_per_shard: int = 500
-    shards: int = 2
-    density: float = 0.5
+    steps: Count = 15
+    lr: Positive = 3.0
+    whiten: Weight = 10.0
+    stop_loss: Weight = 0.1
+    prefixes: CountOrZero = 3
+    irrelevant: Count = 16
+    alpha: Weight = 0.25
+    beta: Weight = 1.0
+    gamma: Weight = 0.5
+    threshold_ratio: Positive = 0.8
+    mask_ratio: PositiveShare = 1.0
+    edits_per_shard: Count = 500
+    shards: Count = 2
+    density: PositiveShare = 0.5
 
     def __post_init__(self) -> None:
-        for name in ("steps", "lr", "irrelevant", "threshold_ratio", "edits_per_shard", "shards"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be above 0, not {getattr(self, name)}.")
-        for name in ("whiten", "stop_loss", "prefixes", "alpha", "beta", "gamma"):
-            if not 0 <= getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be 0 or more, not {getattr(self, name)}.")
-        for name in ("mask_ratio", "density"):
-            if not 0 < getattr(self, name) <= 1:
-                raise ValueError(f"{name} is a share in (0, 1], not {getattr(self, name)}.")
+        super().__post_init__()
         if self.beta <= self.alpha:
             raise ValueError("beta must exceed alpha, or edits and other queries look alike.")
 

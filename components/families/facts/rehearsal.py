@@ -13,8 +13,9 @@ from retentia.components.data.examples import Example
 from retentia.components.data.records import Record
 from retentia.components.families.facts.questions import write_questions
 from retentia.components.families.facts.settings import RehearsalSettings
-from retentia.components.families.facts.teacher import Teacher, choose_teachers
+from retentia.components.families.facts.teacher import FORMS, Teacher, choose_teachers
 from retentia.components.families.negatives import negatives, student_chat
+from retentia.components.models.chat import Chat
 from retentia.components.models.generation import ChatModel, Reply, Request
 
 
@@ -52,6 +53,35 @@ def rehearse_facts(
         examples = taught + kept + own * (len(taught) // 6) if taught else []
         rehearsed.append(Rehearsed(examples, teacher.form, len(answered), answered[0][1].text))
     return rehearsed
+
+
+class Answerer:
+    """Rehearses a fact without nearby examples, for an editor that does so in each edit."""
+
+    def __init__(self, lm: ChatModel, questions: int, proposals: int, seed: int) -> None:
+        self._lm = lm
+        self._settings = RehearsalSettings(
+            questions=questions, proposals=proposals, same_subject=0, other_subjects=0, seed=seed
+        )
+
+    def request(self, index: int, fact: Record) -> Request:
+        """The first that the teacher gets. `index` is the position of the fact's record."""
+        teacher = Teacher(fact, next(iter(FORMS)), f"Record {index + 1}")
+        return teacher.request(self._lm.tokenizer, fact.question)
+
+    def examples(self, index: int, fact: Record) -> list[Example]:
+        """The replies that hold the fact, under the first form of prompt that gives any."""
+        (questions,) = write_questions(self._lm, {index: fact}, self._settings)
+        for teacher in (Teacher(fact, form, f"Record {index + 1}") for form in FORMS):
+            requests = [teacher.request(self._lm.tokenizer, x) for x in questions.asking]
+            replies = self._lm.generate(requests, "answers")
+            if examples := [
+                Example(Chat.of(question), teacher.prompt(question), answer, index)
+                for question, reply in zip(questions.asking, replies, strict=True)
+                if (answer := teacher.accept(reply))
+            ]:
+                return examples
+        return []
 
 
 def _taught(

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 from retentia.components.cortex.closed_form import solve_down
-from retentia.components.cortex.consolidation import consolidate_lessons
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.distillation import distil
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Lesson
+from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merged
 from tests.components.training.recorder import Recorder
 from tests.tiny import tiny_layout
@@ -16,7 +17,7 @@ LESSONS = [
     Lesson((3, 4, 8, 9), (50, 3, 4, 8, 9), (2, 3), (3, 4), 1),
     Lesson((20, 21, 22), (20, 21, 22), (1, 2), (1, 2), None, "generic"),
 ]  # n = 6 states
-SETTINGS = ConsolidationSettings(fit="closed_form", width=8, layers="1:", steps=2, pack_tokens=6)
+SETTINGS = CortexSettings(fit="closed_form", width=8, layers="1:", steps=2, pack_tokens=6)
 
 
 def random_problem(channels, states):
@@ -50,7 +51,7 @@ def logits(model, side):
 def distance(model, settings, reporter=None):
     """From the teacher's logits, as a share of the original's."""
     teacher, before = logits(model, "teacher"), logits(model, "student")
-    [(_, delta)] = consolidate_lessons(model, LESSONS, settings, reporter or Recorder())
+    delta, _ = distil(PackedDecoder(model), LESSONS, settings, reporter or Recorder())
     with merged(model, delta):
         return (logits(model, "student") - teacher).norm() / (before - teacher).norm()
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from retentia.components.cortex.distillation import Distillation, collect_delta
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Batches, Lesson, align, compute_targets
 from retentia.components.data.examples import Example
 from retentia.components.models.chat import Chat
@@ -23,7 +23,7 @@ EXAMPLES = [
     Example(Chat.of("Who read it?"), Chat.of("Who read it?"), "No idea", 0, "nearby"),
     Example(Chat.of("How many?"), Chat.of("How many?"), "3", None, "generic"),
 ]
-PLAIN = ConsolidationSettings(
+PLAIN = CortexSettings(
     write="synaptic",
     layers="2:",
     temperature=1,
@@ -144,7 +144,7 @@ def test_facts_take_turns_and_a_batch_depends_only_on_seed_and_step(seed):
     counts = [rng.randint(2, 6) for _ in range(rng.randint(2, 7))]
     facts = [Lesson((r, i), (), (), (), r) for r, n in enumerate(counts) for i in range(n)]
     generic = [Lesson((99, i), (), (), (), None, "generic") for i in range(5)]
-    settings = ConsolidationSettings(seed=seed, steps=30, fact_batch=3, generic_batch=2)
+    settings = CortexSettings(seed=seed, total_steps=30, fact_batch=3, generic_batch=2)
     batches = list(Batches(facts + generic, settings))
 
     assert Batches(facts + generic, settings)[17] == batches[17]
@@ -157,6 +157,6 @@ def test_facts_take_turns_and_a_batch_depends_only_on_seed_and_step(seed):
 
 
 def test_steps_grow_with_the_facts_unless_they_are_given():
-    settings = ConsolidationSettings(steps=None, rounds=40, fact_batch=10)
+    settings = CortexSettings(steps=40, fact_batch=10)
     assert [settings.steps_for(facts) for facts in (1, 10, 25)] == [40, 40, 100]
-    assert replace(settings, steps=7).steps_for(25) == 7
+    assert replace(settings, total_steps=7).steps_for(25) == 7

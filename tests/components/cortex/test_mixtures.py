@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from retentia.components.cortex.distillation import Distillation, collect_delta
-from retentia.components.cortex.exposure import ExposureReport
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.exposure import report_exposure
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Lesson, compute_targets
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta
@@ -16,7 +16,7 @@ from tests.tiny import tiny_layout
 
 FACT = Lesson((3, 4, 5, 6), (9, 9, 3, 4, 5, 6), (2, 3), (4, 5), 0)
 KEPT = Lesson((3, 4, 12, 13, 14), (3, 4, 12, 13, 14), (4,), (4,), None, "generic")
-SETTINGS = ConsolidationSettings(width=2, layers="2:", top_k=8)
+SETTINGS = CortexSettings(width=2, layers="2:", top_k=8)
 
 
 def prepared(model, settings):
@@ -116,7 +116,7 @@ def test_exposure_counts_the_routes_of_a_plain_forward_pass_however_it_is_packed
     [("separate", [599, 1, 0, 600], [4, 2, 300, 0]), ("shared", [600] * 4, [1, 0, 600, 600])],
 )
 def test_the_report_counts_branches_under_a_hundredth_of_the_mean(experts, exposures, summary):
-    report = ExposureReport(replace(SETTINGS, experts=experts))
-    report.add(None, {"7": torch.tensor([599, 1, 0, 600, 600])})
-    assert [sample["exposure"] for sample in report.samples] == exposures
-    assert list(report.summary().values()) == summary
+    counts = {"7": torch.tensor([599, 1, 0, 600, 600])}
+    samples, metrics = report_exposure(replace(SETTINGS, experts=experts), [(None, counts)])
+    assert [sample["exposure"] for sample in samples] == exposures
+    assert list(metrics.values()) == summary

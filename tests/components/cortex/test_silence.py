@@ -5,9 +5,8 @@ import pytest
 import torch
 
 from retentia.components.cortex import silence
-from retentia.components.cortex.consolidation import consolidate_lessons
-from retentia.components.cortex.distillation import Distillation
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.distillation import Distillation, distil
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Lesson, compute_targets
 from retentia.components.cortex.writes.structural import StructuralWrite
 from retentia.components.models.decoder import PackedDecoder
@@ -15,7 +14,7 @@ from retentia.components.models.delta import merge_delta
 from tests.components.training.recorder import Recorder
 from tests.tiny import tiny_model
 
-SETTINGS = ConsolidationSettings(width=3, layers="2:")
+SETTINGS = CortexSettings(width=3, layers="2:")
 FACT = Lesson((3, 4, 5), (9, 9, 3, 4, 5), (2,), (4,), 0, given=(7,))
 KEPT = [
     Lesson(tokens, tokens, (2, 3), (2, 3), None, "generic")
@@ -84,7 +83,7 @@ def test_the_penalty_keeps_ordinary_tokens_closer_to_the_original():
 
     def drift(silence):
         settings = replace(SETTINGS, steps=20, silence=silence)
-        [(_, delta)] = consolidate_lessons(model, [FACT, *KEPT], settings, Recorder())
+        delta, _ = distil(PackedDecoder(model), [FACT, *KEPT], settings, Recorder())
         edited = copy.deepcopy(model)
         merge_delta(edited, delta)
         return (edited(tokens).logits - model(tokens).logits).norm()

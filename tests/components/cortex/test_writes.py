@@ -3,7 +3,7 @@ import torch
 from transformers import AutoModelForCausalLM, Qwen2Config
 
 from retentia.components.cortex.distillation import by_layer, collect_delta, create_writes
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.layout import find_layout
@@ -30,7 +30,7 @@ def test_parameter_counts_are_the_papers_for_qwen_14b(write, millions):
     config = Qwen2Config(hidden_size=5120, intermediate_size=13824, num_hidden_layers=48)
     with torch.device("meta"):
         layout = find_layout(AutoModelForCausalLM.from_config(config))
-    writes = create_writes(layout, ConsolidationSettings(write=write, width=1, layers="all"))
+    writes = create_writes(layout, CortexSettings(write=write, width=1, layers="all"))
     assert round(sum(x.numel() for x in writes.parameters()) / 1e6, 2) == millions
 
 
@@ -38,7 +38,7 @@ def test_parameter_counts_are_the_papers_for_qwen_14b(write, millions):
 @pytest.mark.parametrize("init", ["linear", "copy"])
 def test_an_untrained_write_changes_nothing(write, init):
     model = tiny_model()
-    writes = create_writes(find_layout(model), ConsolidationSettings(write=write, init=init))
+    writes = create_writes(find_layout(model), CortexSettings(write=write, init=init))
     torch.testing.assert_close(written_logits(model, writes), plain_logits(model))
 
 
@@ -46,7 +46,7 @@ def test_an_untrained_write_changes_nothing(write, init):
 @pytest.mark.parametrize(("family", "options"), [("llama", {"mlp_bias": True}), ("gemma2", {})])
 def test_a_merged_write_is_a_plain_model_with_the_same_logits(write, family, options, tmp_path):
     model = tiny_model(family, **options)
-    settings = ConsolidationSettings(write=write, width=3, layers="1:3")
+    settings = CortexSettings(write=write, width=3, layers="1:3")
     writes = create_writes(find_layout(model), settings)
     generator = torch.Generator().manual_seed(0)
     biases = [x for name, x in model.named_parameters() if name.endswith("bias")]
@@ -64,7 +64,7 @@ def test_a_merged_write_is_a_plain_model_with_the_same_logits(write, family, opt
 
 def test_copied_channels_start_close_to_old_ones():
     layout = find_layout(tiny_model())
-    delta = collect_delta(create_writes(layout, ConsolidationSettings(init="copy", layers="0:1")))
+    delta = collect_delta(create_writes(layout, CortexSettings(init="copy", layers="0:1")))
     old = torch.cat([layout.ffns[0].gate_proj.weight, layout.ffns[0].up_proj.weight], dim=1)
     new = torch.cat([delta["0.gate_proj.channels"], delta["0.up_proj.channels"]], dim=1)
     nearest = torch.cosine_similarity(new[:, None], old[None], dim=-1).amax(dim=1)
@@ -76,10 +76,10 @@ def test_copied_channels_start_close_to_old_ones():
     [("all", range(30)), ("50%:", range(15, 30)), ("-8:", range(22, 30)), ("2:10%", range(2, 3))],
 )
 def test_layers_are_chosen_as_python_slices_or_by_percent(text, expected):
-    assert ConsolidationSettings(layers=text).written_layers(30) == expected
+    assert CortexSettings(layers=text).written_layers(30) == expected
 
 
 @pytest.mark.parametrize("text", ["upper", "3", "5:5", "20:31", "150%:", "1:2:3"])
 def test_layers_that_are_no_range_of_the_model_are_refused(text):
     with pytest.raises(ValueError, match=f"layers '{text}'"):
-        ConsolidationSettings(layers=text).written_layers(30)
+        CortexSettings(layers=text).written_layers(30)

@@ -5,7 +5,7 @@ import pytest
 
 from retentia.components.data.examples import Example
 from retentia.components.data.wording import recasts
-from retentia.components.editing.cortex.keying import recast_prompts
+from retentia.components.editing.keyed import recast_prompts
 from retentia.components.models.chat import Chat
 
 

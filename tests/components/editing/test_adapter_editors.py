@@ -10,7 +10,6 @@ from torch.nn.functional import cross_entropy
 
 from retentia.components.data.examples import Example, encode_example
 from retentia.components.data.records import Record
-from retentia.components.editing.baselines.adapter import Adapter
 from retentia.components.editing.baselines.context_training import ContextTraining
 from retentia.components.editing.baselines.context_training_settings import ContextTrainingSettings
 from retentia.components.editing.baselines.deep_distillation import DeepDistillation
@@ -18,21 +17,23 @@ from retentia.components.editing.baselines.deep_distillation_settings import (
     DeepDistillationSettings,
 )
 from retentia.components.editing.baselines.lora_ce import LoraCe
-from retentia.components.editing.baselines.lora_ce_settings import LoraCeSettings
+from retentia.components.editing.baselines.lora_settings import LoraSettings
 from retentia.components.editing.baselines.on_policy import OnPolicy, Rollouts
 from retentia.components.editing.baselines.on_policy_settings import OnPolicySettings
 from retentia.components.editing.interface import Bench, Case
+from retentia.components.families.facts.rehearsal import Answerer
 from retentia.components.families.facts.teacher import Teacher
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.generation import Request, generate
+from retentia.components.models.lora import Adapter
 from tests.components.training.recorder import Recorder
 from tests.tiny import tiny_model, tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()
 SETTINGS = {
-    LoraCe: LoraCeSettings,
+    LoraCe: LoraSettings,
     ContextTraining: ContextTrainingSettings,
     OnPolicy: OnPolicySettings,
     DeepDistillation: DeepDistillationSettings,
@@ -61,7 +62,8 @@ def build(editor, model=None, tokenizer=TOKENIZER, **options):
     if editor is DeepDistillation:
         options = {"summary_tokens": 5, "questions": 1} | options
     settings = SETTINGS[editor](**({"layers": "2:", "rank": 4, "lr": 2e-2} | options))
-    return editor(Bench(model or tiny_model(), tokenizer, Recorder()), settings)
+    further = [Answerer] if editor is DeepDistillation else []
+    return editor(Bench(model or tiny_model(), tokenizer, Recorder()), settings, *further)
 
 
 def edited(model, delta):
@@ -267,7 +269,7 @@ def test_deep_distillation_keeps_the_answers_that_hold_the_fact():
     request = Teacher(fact, "transcript", "").request(TOKENIZER, fact.question)
     (reply,) = generate(editor.bench.model, TOKENIZER, [request])
     line = reply.text.strip().partition("\n")[0]
-    lucky = replace(fact, answers=("the city", line))  # an alias is in no prompt
+    lucky = replace(fact, aliases=(line,))  # an alias is in no prompt
     (example,) = editor.synthesise(Case(0, lucky))
     assert (example.student, example.teacher) == (Chat.of(fact.question), request.prompt)
     assert example.answer.strip() and example.answer in reply.text + reply.end
@@ -347,8 +349,8 @@ def test_a_context_longer_than_the_window_is_refused_by_record(kind):
 @pytest.mark.parametrize(
     ("settings", "option", "value"),
     [
-        (LoraCeSettings, "lr", float("nan")),
-        (LoraCeSettings, "layers", "upper"),
+        (LoraSettings, "lr", float("nan")),
+        (LoraSettings, "layers", "upper"),
         (ContextTrainingSettings, "form", "prose"),
         (OnPolicySettings, "questions", 0),
         (DeepDistillationSettings, "hidden_weight", -1),

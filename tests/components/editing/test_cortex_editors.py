@@ -7,14 +7,16 @@ import torch
 
 from retentia.components.data.examples import Example
 from retentia.components.data.records import Record
-from retentia.components.editing.baselines.lora_kl import LoraKl
-from retentia.components.editing.baselines.lora_kl_settings import LoraKlSettings
-from retentia.components.editing.cortex.structural import Structural
-from retentia.components.editing.cortex.structural_settings import StructuralSettings
-from retentia.components.editing.cortex.synaptic import Synaptic
-from retentia.components.editing.cortex.synaptic_settings import SynapticSettings
+from retentia.components.editing.cortex import Cortex
+from retentia.components.editing.cortex_settings import (
+    LoraKlSettings,
+    StructuralSettings,
+    SynapticSettings,
+)
 from retentia.components.editing.interface import Bench, Case
-from retentia.components.editing.protocols import LastValues, attempt
+from retentia.components.editing.keyed import Keyed
+from retentia.components.editing.keyed_settings import KeyedSettings
+from retentia.components.editing.protocols import EditLog, attempt
 from retentia.components.models.chat import Chat
 from retentia.components.models.delta import merge_delta, merged
 from retentia.components.models.generation import Request, generate
@@ -50,7 +52,7 @@ def build(kind, settings, family="llama"):
             weight.fill_(8)
     pairs = zip(UNRELATED, replies(model, *UNRELATED, length=1), strict=True)
     generic = tuple(Example(Chat.of(x), Chat.of(x), y.text, None, "generic") for x, y in pairs)
-    return kind(Bench(model, tokenizer(), LastValues("cpu"), generic=generic), settings)
+    return kind(Bench(model, tokenizer(), EditLog("cpu"), generic=generic), settings)
 
 
 def teach(editor, *cases):
@@ -64,7 +66,7 @@ def teach(editor, *cases):
 
 @pytest.mark.parametrize("family", ["llama", "gpt2", "gemma2", "mixtral", "gpt_oss"])
 def test_fitted_keys_teach_facts_in_turn_and_leave_other_replies(family):
-    editor = build(Structural, StructuralSettings(steps=40, key_ridge=1e-3), family)
+    editor = build(Keyed, KeyedSettings(steps=40, key_ridge=1e-3), family)
     model = editor.bench.model
     before = replies(model, *UNRELATED, length=1)
     assert answers(model, BOOK, RIVER) != ["Mi", "Tz"]
@@ -74,7 +76,7 @@ def test_fitted_keys_teach_facts_in_turn_and_leave_other_replies(family):
 
 
 def test_a_batch_gets_a_channel_for_each_token_and_leaves_the_model_as_it_was():
-    editor = build(Structural, StructuralSettings(steps=40, key_ridge=1e-3))
+    editor = build(Keyed, KeyedSettings(steps=40, key_ridge=1e-3))
     model, weights = editor.bench.model, deepcopy(editor.bench.model.state_dict())
     change, _ = attempt(editor, [BOOK, RIVER], editor.bench.generic)
     torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
@@ -85,7 +87,7 @@ def test_a_batch_gets_a_channel_for_each_token_and_leaves_the_model_as_it_was():
 
 def test_a_superseded_write_is_taken_back_and_its_queries_are_dropped():
     again = case(2, "who wrote the book", "Jo")
-    editor, fresh = (build(Structural, StructuralSettings(key_ridge=1e-3)) for _ in range(2))
+    editor, fresh = (build(Keyed, KeyedSettings(key_ridge=1e-3)) for _ in range(2))
     teach(editor, BOOK, case(1, BOOK.fact.question, "Xa"), again)
     teach(fresh, again)
     assert {query.prompt for query in editor.replay.queries} == {x.student for x in again.examples}
@@ -96,10 +98,10 @@ def test_a_superseded_write_is_taken_back_and_its_queries_are_dropped():
 
 def test_replayed_queries_are_answered_by_the_previous_model_and_pairs_are_not():
     for mode in ("queries", "pairs"):
-        editor = build(Synaptic, SynapticSettings(replay=mode, steps=1, lr=1e-9))
+        editor = build(Cortex, SynapticSettings(replay=mode, steps=1, lr=1e-9))
         teach(editor, BOOK)  # which the model has not learnt
         for _ in range(2):  # the second time, streams are known
-            targets = editor.replay.targets([RIVER])
+            targets = editor.replay.targets([RIVER.fact])
             kept = {
                 tuple(x.indices.gather(1, x.logprobs.argmax(1, True))[:, 0].tolist())
                 for x in targets
@@ -111,22 +113,20 @@ def test_replayed_queries_are_answered_by_the_previous_model_and_pairs_are_not()
 
 
 def test_the_store_and_each_edit_s_replay_are_bounded():
-    editor = build(Synaptic, SynapticSettings(replay_store=9, replayed=4))
+    editor = build(Cortex, SynapticSettings(replay_store=9, replayed=4))
     for record in range(30):
-        editor.replay.add(case(record, f"Question {record}?", "A"))
-    assert (len(editor.replay.queries), len(editor.replay.targets([BOOK]))) == (9, 4)
+        each = case(record, f"Question {record}?", "A")
+        editor.replay.add(each.fact, each.examples)
+    assert (len(editor.replay.queries), len(editor.replay.targets([BOOK.fact]))) == (9, 4)
     records = [int(query.fact.split()[1]) for query in editor.replay.queries]
     assert min(records) < 15 < max(records)
 
 
-@pytest.mark.parametrize(
-    ("kind", "settings", "options"),
-    [(Synaptic, SynapticSettings, {}), (Structural, StructuralSettings, {"keys": "trained"})],
-)
-def test_replay_keeps_an_earlier_fact_that_is_lost_without_it(kind, settings, options):
+@pytest.mark.parametrize("settings", [SynapticSettings, StructuralSettings])
+def test_replay_keeps_an_earlier_fact_that_is_lost_without_it(settings):
     def taught(replay):
-        chosen = settings(replay=replay, steps=40, layers="2:", lr=3e-2, width=8, **options)
-        teach(editor := build(kind, chosen), BOOK, case(1, "Who wrote the city?", "Tz"))
+        chosen = settings(replay=replay, steps=40, layers="2:", lr=3e-2, width=8)
+        teach(editor := build(Cortex, chosen), BOOK, case(1, "Who wrote the city?", "Tz"))
         return answers(editor.bench.model, BOOK, case(1, "Who wrote the city?", "Tz"))
 
     assert taught("queries") == ["Mi", "Tz"]
@@ -134,7 +134,7 @@ def test_replay_keeps_an_earlier_fact_that_is_lost_without_it(kind, settings, op
 
 
 def test_generic_targets_stay_those_of_the_original():
-    editor, untouched = (build(Synaptic, SynapticSettings(steps=5, lr=0.1)) for _ in range(2))
+    editor, untouched = (build(Cortex, SynapticSettings(steps=5, lr=0.1)) for _ in range(2))
     teach(editor, BOOK)
     for example, target in untouched.originals.items():
         assert editor.originals[example].logprobs.equal(target.logprobs)
@@ -142,7 +142,7 @@ def test_generic_targets_stay_those_of_the_original():
 
 
 def test_lora_kl_writes_attention_as_well_as_the_ffn():
-    (change,) = teach(build(LoraKl, LoraKlSettings(steps=2, layers="3:")), BOOK)
+    (change,) = teach(build(Cortex, LoraKlSettings(steps=2, layers="3:")), BOOK)
     written = {name.split(".")[1] for name, x in change.delta.items() if "left" in name and x.any()}
     assert written == {f"{x}_proj" for x in ("q", "k", "v", "o", "gate", "up", "down")}
 
@@ -150,27 +150,26 @@ def test_lora_kl_writes_attention_as_well_as_the_ffn():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"width": 8}, "width has no effect on fitted keys"),
         ({"lr": 0}, "lr cannot be 0"),
         ({"lr": float("nan")}, "lr cannot be nan"),
-        ({"threshold": 1}, "thresholds must be below 1"),
+        ({"threshold": 1}, "threshold cannot be 1. Give a share from 0 to below 1"),
         ({"layers": "all"}, "one layer, and layers 'all' selects 4"),
     ],
 )
 def test_settings_that_cannot_work_are_refused(options, message):
     with pytest.raises(ValueError, match=message):
-        build(Structural, StructuralSettings(**options))
+        build(Keyed, KeyedSettings(**options))
 
 
 def test_a_question_that_the_teacher_answered_in_other_words_still_opens_the_key():
     odd = replace(BOOK.examples[0], student=Chat.of("The book?"), answer="A Mi<|im_end|>")
-    editor = build(Structural, StructuralSettings(steps=40, key_ridge=1e-3))
+    editor = build(Keyed, KeyedSettings(steps=40, key_ridge=1e-3))
     teach(editor, replace(BOOK, examples=(odd, *BOOK.examples)))
     assert replies(editor.bench.model, "The book?")[0].text.startswith("M")
 
 
 def test_writes_whose_keys_overlap_do_not_grow_without_bound():
-    editor = build(Structural, StructuralSettings(steps=4, lr=8, replay="none"))
+    editor = build(Keyed, KeyedSettings(steps=4, lr=8, replay="none"))
     # The same examples under other questions, so that none supersedes another.
     rivals = [
         replace(case(0, "Who?", letter), fact=Record(f"Question {letter}", letter))

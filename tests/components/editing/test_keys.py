@@ -2,8 +2,7 @@ import pytest
 import torch
 
 from retentia.components.data.examples import Example
-from retentia.components.editing.cortex.keying import answer_keys, decoys
-from retentia.components.editing.cortex.keys import _separate, fit_keys
+from retentia.components.editing.keyed import _separate, answer_keys, decoys, fit_keys
 from retentia.components.models.chat import Chat
 
 

@@ -7,7 +7,7 @@ import torch
 from retentia.components.data.examples import Example
 from retentia.components.data.records import Record
 from retentia.components.editing.interface import Bench, Case
-from retentia.components.editing.protocols import LastValues, attempt
+from retentia.components.editing.protocols import EditLog, attempt
 from retentia.components.editing.recite import Directions, Recite
 from retentia.components.editing.recite_keys import NONE, Contest, Rules, fit_competing_keys
 from retentia.components.editing.recite_settings import ReciteSettings
@@ -41,7 +41,7 @@ def build(family="llama"):
     model = tiny_model(family, hidden_size=128).requires_grad_(False)
     pairs = zip(UNRELATED, replies(model, UNRELATED, 1), strict=True)
     generic = tuple(Example(Chat.of(x), Chat.of(x), y, None, "generic") for x, y in pairs)
-    bench = Bench(model, tokenizer(), LastValues("cpu"), generic=generic)
+    bench = Bench(model, tokenizer(), EditLog("cpu"), generic=generic)
     return Recite(bench, ReciteSettings(epochs=40, noise=0.1))
 
 

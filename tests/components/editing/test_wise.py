@@ -6,10 +6,10 @@ from retentia.components.data.records import Record
 from retentia.components.editing.baselines.wise import Shards, Wise, margin_loss, ties
 from retentia.components.editing.baselines.wise_settings import WiseSettings
 from retentia.components.editing.interface import Bench, Case
+from retentia.components.models.attachments import find_attachment
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.generation import Request, generate
-from retentia.components.models.side_memory import find_side_memory
 from tests.components.training.recorder import Recorder
 from tests.tiny import tiny_layout, tiny_model, tiny_tokenizer
 
@@ -60,7 +60,7 @@ def test_each_shard_stays_in_its_own_mask_and_the_model_gets_their_ties_merge():
         if number:
             teach(editor, CASES[:1])
         change = teach(editor, [case])
-        offset = find_side_memory(editor.bench.model).offset
+        offset = find_attachment(editor.bench.model).offset
         mask = Shards(editor.settings, 0, offset, edits=number).mask()
         assert mask.float().mean() == pytest.approx(0.3, abs=0.05)
         if number:
@@ -107,7 +107,7 @@ def test_what_wise_cannot_do_is_refused():
         build(tiny_layout("mixtral"))
     with pytest.raises(ValueError, match="layer 4 is not among"):
         build(tiny_model(), layer=4)
-    with pytest.raises(ValueError, match="mask_ratio is a share"):
+    with pytest.raises(ValueError, match=r"mask_ratio cannot be 0\. Give a share"):
         WiseSettings(mask_ratio=0)
     asked = len(encode_prompt(TOKENIZER, Chat.of(FACTS[0][0], lead=FACTS[0][1])))
     with pytest.raises(ValueError, match=r"Record 1 takes .* window"):  # with a prefix

@@ -5,7 +5,7 @@ import torch
 from transformers import AutoModelForCausalLM
 
 from retentia.components.cortex.distillation import by_layer, collect_delta, create_writes
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta, merged
@@ -25,7 +25,7 @@ def plain_logits(model, tokens=LONG):
 
 
 def random_writes(model, **options):
-    settings = ConsolidationSettings(**{"width": 3, "layers": "1:"} | options)
+    settings = CortexSettings(**{"width": 3, "layers": "1:"} | options)
     writes = create_writes(find_layout(model), settings)
     generator = torch.Generator().manual_seed(0)
     for parameter in writes.parameters():

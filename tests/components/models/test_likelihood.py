@@ -3,16 +3,15 @@ import random
 import pytest
 import torch
 
+from retentia.components.editing.baselines.side_memory import (
+    SideMemory,
+    side_delta,
+)
 from retentia.components.models import likelihood, prefill
+from retentia.components.models.attachments import choose_routes, routed
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.likelihood import encode_pair, log_likelihoods, token_likelihoods
-from retentia.components.models.side_memory import (
-    attach_side_memory,
-    choose_routes,
-    routed,
-    side_delta,
-)
 from tests.tiny import tiny_layout, tiny_model, tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()
@@ -70,9 +69,9 @@ def test_each_prefix_is_read_once():
 def test_a_side_memory_is_routed_on_the_context():
     model, pairs = tiny_model(), random_pairs()
     offset = torch.randn(32, 48, generator=torch.Generator().manual_seed(0))
-    attach_side_memory(model, side_delta(2, torch.zeros_like(offset), offset, 0.0, []))
+    SideMemory.attach(model, side_delta(2, torch.zeros_like(offset), offset, 0.0, []))
     for threshold in range(1, 200):  # the first that parts the contexts
-        model.side_memory.threshold = float(threshold)
+        model.attachment.threshold = float(threshold)
         if not all(routes := choose_routes(model, [context for context, _ in pairs])):
             break
     assert any(routes) and not all(routes)

@@ -1,13 +1,16 @@
-import inspect
 import subprocess
 import sys
-from dataclasses import asdict
+import zlib
+from functools import partial
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.data.edits import save_records
 from retentia.components.data.examples import Example, save_examples
+from retentia.components.data.records import Record, taught
+from retentia.components.editing.cortex import Cortex
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.folder import (
     edited_models,
@@ -16,8 +19,12 @@ from retentia.components.models.folder import (
     load_tokenizer,
 )
 from retentia.pipelines.cortex.consolidate import consolidate
+from retentia.pipelines.edit.batch import batch
+from retentia.pipelines.method import Method
+from retentia.pipelines.optimizer import OptimizerChoice
 from tests.components.training.checkpoints import Crash, attempt
 from tests.components.training.recorder import Recorder
+from tests.pipelines.lessons import Part
 from tests.tiny import write_tiny_model
 
 GENERIC = [Example(Chat.of(x), Chat.of(x), "Fine", None, "generic") for x in ("How?", "Why not?")]
@@ -42,6 +49,7 @@ def run(base, tmp_path_factory):
         folder = tmp_path_factory.mktemp("run")
         save_examples(examples, folder)
         ctx = Recorder(folder / "output", device)
+        ctx.memo = lambda *_: Part(tmp_path_factory.mktemp("parts") / "edit")
         defaults = {"steps": 4, "lr": 2e-2, "layers": "2:", "dtype": "float32"}
         consolidate(ctx, model, folder, **(defaults | options))
         return ctx
@@ -94,24 +102,43 @@ def test_single_writes_each_usable_record_as_if_it_were_alone(run):
     assert [step for step, _ in both.curves["loss"]] == list(range(8))
 
 
-@pytest.mark.parametrize(("protocol", "crash"), [("batch", 12), ("single", 27)])
-def test_an_interrupted_consolidation_resumes_to_the_same_deltas_and_curve(
-    base, tmp_path, monkeypatch, protocol, crash
-):
-    def run(store, **crashing):
-        ctx, points = attempt(tmp_path / store, **crashing)
-        consolidate(ctx, base, tmp_path, protocol=protocol, steps=6, layers="2:", dtype="float32")
-        return [file.read_bytes() for file in sorted(ctx.output.glob("delta*"))], points
+def resumable(base, folder, store, *, protocol, **crashing):
+    ctx, points = attempt(folder / store, **crashing)
+    consolidate(ctx, base, folder, protocol=protocol, steps=6, layers="2:", dtype="float32")
+    return [file.read_bytes() for file in sorted(ctx.output.glob("delta*"))], points
 
+
+def test_an_interrupted_batch_resumes_to_the_same_delta_and_curve(base, tmp_path, monkeypatch):
+    run = partial(resumable, base, tmp_path, protocol="batch")
     save_examples(FACTS + GENERIC, tmp_path)
     expected, whole = run("whole")
     monkeypatch.setenv("RETENTIA_CHECKPOINT_SECONDS", "0")
     with pytest.raises(Crash):
-        run("broken", crash_after=crash)
+        run("broken", crash_after=12)
     deltas, resumed = run("broken")
     assert deltas == expected != []
     assert resumed.taken == whole.taken
-    assert resumed.own <= whole.own - crash // 3  # a step logs three points
+    assert resumed.own <= whole.own - 12 // 3  # a step logs three points
+
+
+def test_an_interrupted_single_protocol_keeps_every_finished_record(base, tmp_path, monkeypatch):
+    run, edit, edited = partial(resumable, base, tmp_path, protocol="single"), Cortex.edit, []
+
+    def crashing(self, cases, generic):
+        edited.append(cases[0].record)
+        if len(edited) == 2:
+            raise Crash
+        return edit(self, cases, generic)
+
+    save_examples(FACTS + GENERIC, tmp_path)
+    expected, whole = run("whole")
+    monkeypatch.setattr(Cortex, "edit", crashing)
+    with pytest.raises(Crash):
+        run("broken")
+    deltas, resumed = run("broken")
+    assert edited == [0, 2, 2]
+    assert deltas == expected != []
+    assert resumed.taken == whole.taken
 
 
 def test_an_edited_model_can_be_edited_again(run):
@@ -136,7 +163,7 @@ def test_divergence_fails_the_stage(run):
 
 def test_an_example_longer_than_the_models_window_is_named(run, tmp_path):
     short = write_tiny_model(tmp_path, max_position_embeddings=64)
-    with pytest.raises(ValueError, match=r"Record 5: .* at most 64"):
+    with pytest.raises(ValueError, match=r"Record 5 takes \d+ tokens.* holds 64"):
         run([fact(4, "Who? " * 40, "Ann")], model=short)
 
 
@@ -145,10 +172,27 @@ def test_a_write_can_be_named_by_module(run):
     assert delta_bytes(own) == delta_bytes(run(FACTS, write="synaptic"))
 
 
-def test_every_setting_is_an_option_with_the_same_default():
-    options = inspect.signature(consolidate).parameters
-    settings = asdict(ConsolidationSettings())
-    assert {name: options[name].default for name in settings} == settings
+def test_the_stage_and_the_editor_with_its_settings_take_the_same_steps(run, base, tmp_path):
+    """Only the seed differs, which an editor draws for each edit."""
+    records = [Record(x.student.user, x.answer) for x in FACTS[:1]]
+    save_records(records, tmp_path)
+    save_examples(FACTS[:1] + GENERIC, tmp_path)
+    options = {"width": 3, "layers": "2:", "lr": 2e-2, "steps": 4, "kept_tokens": None}
+    method = Method(name="structural", options=options)
+    edited = Recorder(tmp_path / "edited")
+    batch(edited, base, tmp_path, tmp_path, method=method, dtype="float32")
+    torch.manual_seed(zlib.crc32(f"0 {list(taught(records))}".encode()))
+    sizes = {"fact_batch": 4, "nearby_batch": 2, "generic_batch": 2}
+    own = run(FACTS[:1] + GENERIC, **options, **sizes, seed=int(torch.randint(2**31, ())))
+    deltas = (load_file(ctx.output / "delta-0.safetensors") for ctx in (own, edited))
+    torch.testing.assert_close(*deltas, rtol=1e-3, atol=1e-5)
+
+
+def test_a_named_optimizer_trains_the_writes(run):
+    named = run(FACTS, steps=2, optimizer=OptimizerChoice(name="m3"))
+    assert delta_bytes(named) != delta_bytes(run(FACTS, steps=2))
+    with pytest.raises(ValueError, match="dgd needs the inputs"):
+        run(FACTS, optimizer=OptimizerChoice(name="dgd"))
 
 
 def test_planning_imports_no_torch():

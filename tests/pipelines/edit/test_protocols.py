@@ -3,6 +3,7 @@ from dataclasses import dataclass, field, replace
 import pytest
 import torch
 from pydantic import ValidationError
+from safetensors.torch import load_file
 
 from retentia.components.data.examples import load_examples
 from retentia.components.data.records import Record
@@ -107,8 +108,8 @@ def test_facts_of_an_earlier_stage_are_scored_after_a_sequence_on_top_of_it(benc
     assert {row["record"] for row in evaluate(bench, after, RIVER, BOOK).samples} == {1, 2}
 
 
-def test_cortex_in_sequence_is_scored_by_edit_and_age_and_resumes_bit_for_bit(bench):
-    method = Method(name="structural", options={"key_ridge": 1e-3, "layers": "-1:", "steps": 40})
+def test_a_sequence_is_scored_by_edit_and_age_and_resumes_bit_for_bit(bench):
+    method = Method(name="keyed", options={"key_ridge": 1e-3, "layers": "-1:", "steps": 40})
     options = {"method": method, "score_every": 1}
     first = rehearsed(bench, RIVER, contexts="sequential")
     both = rehearsed(bench, RIVER, BOOK, contexts="sequential")
@@ -206,11 +207,51 @@ def test_an_editor_s_defaults_written_out_are_the_same_method(name):
 
 
 def test_mistakes_in_a_method_are_explained(bench):
-    with pytest.raises(ValidationError, match=r"'rome' has no option 'rank'\. Its options are"):
-        Method(name="rome", options={"rank": 1})
+    with pytest.raises(ValidationError, match=r"'rome' has no option 'rnak'\. Its options are"):
+        Method(name="rome", options={"rnak": 1})
     with pytest.raises(ValidationError, match="option 'steps' of the editor 'synaptic'"):
         Method(name="synaptic", options={"steps": "many"})
     with pytest.raises(ValueError, match=r"do not fit the editor.*'rank'"):
         in_turn(bench, RIVER, method=Method(name=NUDGE.name, options={"rank": 1}))
     with pytest.raises(ValueError, match="'json:loads' is no editor"):
         in_turn(bench, RIVER, method=Method(name="json:loads"))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("structural", {"decoys": 2}, "no option 'decoys', which belongs to 'keyed'"),
+        ("keyed", {"whiten": False}, "no option 'whiten', which belongs to 'structural'"),
+        ("synaptic", {"silence": 0}, "no option 'silence', which belongs to 'structural'"),
+        ("structural", {"write": "synaptic"}, "no option 'write'"),
+        ("structural", {"keys": "fitted"}, "`keys: fitted` is now the editor 'keyed'"),
+        ("keyed", {"keys": "trained"}, "`keys: trained` the editor 'structural'"),
+        ("structural", {"optimizer": "dgd"}, "dgd needs the inputs"),
+        ("keyed", {"optimizer": {"name": "muon", "options": {"mu": 1}}}, "'muon' has no option"),
+    ],
+)
+def test_an_option_of_another_editor_is_refused_with_that_editors_name(name, options, message):
+    with pytest.raises(ValidationError, match=message):
+        Method(name=name, options=options)
+
+
+@pytest.mark.parametrize("protocol", [batch, single, sequential])
+def test_cortex_takes_an_optimizer_under_every_protocol(bench, protocol):
+    rehearsal, edits = rehearsed(bench, RIVER), bench.edits(RIVER)
+    extra = {"score_every": None} if protocol is sequential else {}
+
+    def down(**options):
+        method = Method(name="structural", options={"steps": 1} | options)
+        ctx = bench.run(protocol, bench.model, edits, rehearsal, method=method, **extra)
+        return load_file(ctx.output / "delta-0.safetensors")["1.down_proj.channels"]
+
+    # D starts at zero, so after one step it is in proportion to the optimizer's own rate.
+    slow, fast = (down(optimizer={"name": "muon", "options": {"lr": x}}) for x in (0.01, 0.02))
+    torch.testing.assert_close(fast, 2 * slow)
+    assert not torch.allclose(slow, down(lr=0.01), rtol=0.1)
+
+
+def test_an_editor_that_cannot_share_its_steps_refuses_several_workers(bench, monkeypatch):
+    monkeypatch.setenv("RETENTIA_WORKERS", "2")
+    with pytest.raises(ValueError, match="cannot share its steps among workers"):
+        in_turn(bench, RIVER)

@@ -10,7 +10,7 @@ from retentia.components.data.records import Record
 from retentia.components.editing.cms import ContinuumEditor
 from retentia.components.editing.cms_settings import ContinuumEditorSettings
 from retentia.components.editing.interface import Bench, Case
-from retentia.components.editing.protocols import LastValues
+from retentia.components.editing.protocols import EditLog
 from retentia.components.models.chat import Chat, encode_prompt, encode_turn
 from retentia.components.models.folder import edited_models, load_model, load_tokenizer
 from retentia.components.models.likelihood import token_likelihoods
@@ -36,7 +36,7 @@ def test_one_reading_within_one_period_is_one_step_of_gradient_descent(kind):
     fact = Record("Which river?", "Oz", context="It is the Oz.", kind=kind)
     options = {"layers": "1:", "readings": 1, "targets": "answer", "clip": None, "rank": None}
     settings = ContinuumEditorSettings(periods=(8, 256), layer_periods={1: 256}, rate=2, **options)
-    editor = ContinuumEditor(Bench(model, tokenizer, LastValues("cpu")), settings)
+    editor = ContinuumEditor(Bench(model, tokenizer, EditLog("cpu")), settings)
     change = editor.edit([Case(0, fact)], [])
 
     passage = tokenizer.encode("It is the Oz.\n")

@@ -12,9 +12,9 @@ from safetensors.torch import load_file
 
 from retentia.components.data.records import Record
 from retentia.components.editing.baselines.lora_ce import LoraCe
-from retentia.components.editing.baselines.lora_ce_settings import LoraCeSettings
+from retentia.components.editing.baselines.lora_settings import LoraSettings
 from retentia.components.editing.interface import Bench, Case
-from retentia.components.editing.protocols import LastValues
+from retentia.components.editing.protocols import EditLog
 from retentia.components.models import export as exporting
 from retentia.components.models import folder as folders
 from retentia.components.models.delta import merge_delta
@@ -129,8 +129,8 @@ def elsewhere(tmp_path_factory, base):
         add(f"{family}-adapter", original, second, adapter=True)
 
     model = load_model(base, dtype="float32").requires_grad_(False)
-    settings = LoraCeSettings(layers="all", lr=1e-2, epochs=100, stop_loss=0.2)
-    editor = LoraCe(Bench(model, load_tokenizer(base), LastValues("cpu")), settings)
+    settings = LoraSettings(layers="all", lr=1e-2, epochs=100, stop_loss=0.2)
+    editor = LoraCe(Bench(model, load_tokenizer(base), EditLog("cpu")), settings)
     change = editor.edit([Case(0, Record(QUESTION, ANSWER).without_tests())], ())
     taught = sequence(store / "taught", base, [change.delta])
     add("taught", base, taught)

@@ -14,7 +14,7 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from retentia.components.evaluation.suites.harness.loading import Loaded, surroundings
 from retentia.components.evaluation.suites.harness.results import HarnessItem, HarnessRun
 from retentia.components.evaluation.suites.harness.settings import HarnessSettings
-from retentia.components.models.side_memory import find_side_memory
+from retentia.components.models.attachments import find_attachment
 
 Sample = Mapping[str, Any]  # what the harness logs for one item under one filter
 
@@ -33,8 +33,8 @@ def run_tasks(
         shots = own if settings.shots is None or own == 0 else settings.shots
         task.set_config("num_fewshot", shots or 0)
         task.set_fewshot_seed(settings.seed)
-    # A side memory would take the harness's padding for a part of the prompt.
-    batch_size = 1 if find_side_memory(model) else settings.batch_size
+    # An attachment's router would take the harness's padding for a part of the prompt.
+    batch_size = 1 if find_attachment(model) else settings.batch_size
     with surroundings(settings):
         results = evaluate(
             lm=HFLM(model, backend="causal", tokenizer=tokenizer, batch_size=batch_size),

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor, nn
 from transformers import PreTrainedModel
 
+from retentia.components.models.attachments import find_attachment
 from retentia.components.models.context import cache_argument
 from retentia.components.models.layout import find_layout
 from retentia.components.models.prefill import prefill, prefix_tree
@@ -27,8 +28,9 @@ _PARTS = ("layer", "entries", "values", "threshold", "preamble")
 
 
 class SideMemory(nn.Module):
-    """Hooks into a model, and routes each row of a call on the tokens that start its cache."""
+    """An `Attachment`, which routes each row of a call on the tokens that start its cache."""
 
+    noun = "a side memory"
     offset: Tensor  # [d, d_ff]
 
     def __init__(self, model: PreTrainedModel, layer: int) -> None:
@@ -48,6 +50,57 @@ class SideMemory(nn.Module):
             model.base_model.register_forward_hook(self._end, always_call=True),
             projection.module.register_forward_hook(self._read),
         )
+
+    @classmethod
+    def attach(cls, model: PreTrainedModel, delta: Mapping[str, Tensor]) -> None:
+        if odd := sorted(set(delta) ^ {f"side.{part}" for part in _PARTS}):
+            raise ValueError(f"The edit is not a side memory: '{odd[0]}' is missing or unknown.")
+        layer, layout = int(delta["side.layer"]), find_layout(model)
+        memory = cast(SideMemory | None, find_attachment(model))
+        if not 0 <= layer < len(layout.layers) or "down_proj" not in layout.projections(layer):
+            raise ValueError(
+                f"The edit does not fit its base model, which has no dense FFN in layer {layer}."
+            )
+        if memory is not None and memory.layer != layer:
+            raise ValueError(
+                f"The edit is for layer {layer}, but the model's side memory is in layer "
+                f"{memory.layer}. A model holds one side memory."
+            )
+        weight = layout.projections(layer)["down_proj"].weight
+        zeros = weight.new_zeros(weight.shape, dtype=torch.float32)
+        offset = apply_side_delta(zeros if memory is None else memory.offset, delta)
+        if memory is None:
+            model.add_module("attachment", memory := cls(model, layer))
+        memory.offset, memory.threshold = offset, float(delta["side.threshold"])
+        memory.preamble = delta["side.preamble"].tolist()
+
+    @classmethod
+    @contextmanager
+    def attached(cls, model: PreTrainedModel, delta: Mapping[str, Tensor]) -> Iterator[None]:
+        memory = cast(SideMemory | None, find_attachment(model))
+        earlier = None if memory is None else (memory.offset, memory.threshold, memory.preamble)
+        cls.attach(model, delta)
+        memory = cast(SideMemory, model.attachment)
+        try:
+            yield
+        finally:
+            if earlier is not None:
+                memory.offset, memory.threshold, memory.preamble = earlier
+            else:
+                for hook in memory.hooks:
+                    hook.remove()
+                del model.attachment
+
+    @torch.no_grad()
+    def routes(self, model: PreTrainedModel, prompts: Sequence[Sequence[int]]) -> list[bool]:
+        self.norms = []
+        try:
+            prefill(model, prompts)
+            norms = torch.cat(self.norms)  # [nodes]
+        finally:
+            self.norms = None
+        paths = prefix_tree(prompts).paths
+        return [self.takes(x, norms[path]) for x, path in zip(prompts, paths, strict=True)]
 
     def takes(self, prompt: Sequence[int], norms: Tensor) -> bool:
         """Whether Δ_act(x) > ε, from the norm at each of the prompt's tokens."""
@@ -119,84 +172,3 @@ def apply_side_delta(offset: Tensor, delta: Mapping[str, Tensor]) -> Tensor:
         raise ValueError("The edit does not fit its base model: its side memory has another size.")
     changed = bits[: offset.numel()].view(offset.shape).to(offset.device)
     return offset.masked_scatter(changed, values.to(offset))
-
-
-def is_side_memory(delta: Mapping[str, Tensor]) -> bool:
-    """Whether the delta is one that cannot be merged into weights."""
-    return any(name.startswith("side.") for name in delta)
-
-
-def find_side_memory(model: nn.Module) -> SideMemory | None:
-    """The model's side memory, if it has one."""
-    return getattr(model, "side_memory", None)
-
-
-def attach_side_memory(model: PreTrainedModel, delta: Mapping[str, Tensor]) -> None:
-    """Give `model` a side memory, or update the one that it has. Its weights stay as they are."""
-    if odd := sorted(set(delta) ^ {f"side.{part}" for part in _PARTS}):
-        raise ValueError(f"The edit is not a side memory: '{odd[0]}' is missing or unknown.")
-    layer, layout, memory = int(delta["side.layer"]), find_layout(model), find_side_memory(model)
-    if not 0 <= layer < len(layout.layers) or "down_proj" not in layout.projections(layer):
-        raise ValueError(
-            f"The edit does not fit its base model, which has no dense FFN in layer {layer}."
-        )
-    if memory is not None and memory.layer != layer:
-        raise ValueError(
-            f"The edit is for layer {layer}, but the model's side memory is in layer "
-            f"{memory.layer}. A model holds one side memory."
-        )
-    weight = layout.projections(layer)["down_proj"].weight
-    zeros = weight.new_zeros(weight.shape, dtype=torch.float32)
-    offset = apply_side_delta(zeros if memory is None else memory.offset, delta)
-    if memory is None:
-        model.add_module("side_memory", memory := SideMemory(model, layer))
-    memory.offset, memory.threshold = offset, float(delta["side.threshold"])
-    memory.preamble = delta["side.preamble"].tolist()
-
-
-@contextmanager
-def side_memory_attached(
-    model: PreTrainedModel, delta: Mapping[str, Tensor]
-) -> Iterator[PreTrainedModel]:
-    """Attach `delta` for the length of a block. Afterwards the model is as it was."""
-    memory = find_side_memory(model)
-    earlier = None if memory is None else (memory.offset, memory.threshold, memory.preamble)
-    attach_side_memory(model, delta)
-    memory = cast(SideMemory, model.side_memory)
-    try:
-        yield model
-    finally:
-        if earlier is not None:
-            memory.offset, memory.threshold, memory.preamble = earlier
-        else:
-            for hook in memory.hooks:
-                hook.remove()
-            del model.side_memory
-
-
-@torch.no_grad()
-def choose_routes(model: PreTrainedModel, prompts: Sequence[Sequence[int]]) -> list[bool]:
-    """For each of a batch of prompts, as `prefill` takes it, whether it uses the side memory."""
-    if (memory := find_side_memory(model)) is None:
-        return [False] * len(prompts)
-    memory.norms = []
-    try:
-        prefill(model, prompts)
-        norms = torch.cat(memory.norms)  # [nodes]
-    finally:
-        memory.norms = None
-    paths = prefix_tree(prompts).paths
-    return [memory.takes(x, norms[path]) for x, path in zip(prompts, paths, strict=True)]
-
-
-@contextmanager
-def routed(model: PreTrainedModel, side: bool) -> Iterator[None]:
-    """Send every query to the side memory, or to the main one. A plain model is left alone."""
-    if (memory := find_side_memory(model)) is None:
-        yield
-        return
-    earlier, memory.fixed = memory.fixed, side
-    try:
-        yield
-    finally:
-        memory.fixed = earlier

@@ -8,12 +8,10 @@ import torch
 from torch import Tensor
 from transformers import PreTrainedTokenizerBase
 
-from retentia.components.cortex.settings import ConsolidationSettings
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Lesson, Target, compute_entries, compute_targets
-from retentia.components.data.examples import encode_example
-from retentia.components.data.records import normalised
-from retentia.components.editing.cortex.recipe import Recipe
-from retentia.components.editing.interface import Case
+from retentia.components.data.examples import Example, encode_example
+from retentia.components.data.records import Record, normalised
 from retentia.components.models.chat import Chat
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.generation import Request, generate
@@ -33,34 +31,31 @@ class Query:
 
 class Replay:
     def __init__(
-        self,
-        recipe: Recipe,
-        settings: ConsolidationSettings,
-        decoder: PackedDecoder,
-        tokenizer: PreTrainedTokenizerBase,
+        self, settings: CortexSettings, decoder: PackedDecoder, tokenizer: PreTrainedTokenizerBase
     ) -> None:
         self.queries: list[Query] = []
-        self._recipe, self._settings = recipe, settings
-        self._decoder, self._tokenizer = decoder, tokenizer
+        self._settings, self._decoder, self._tokenizer = settings, decoder, tokenizer
 
-    def add(self, case: Case) -> None:
+    def add(self, record: Record, examples: Sequence[Example]) -> None:
         """Store the record's first queries, in place of those of any record that it supersedes."""
-        recipe, fact = self._recipe, normalised(case.fact.question)
+        settings, fact = self._settings, normalised(record.question)
         self.queries = [query for query in self.queries if query.fact != fact]
-        asking = {x.student: x for x in case.examples if x.kind == "fact"}
-        for example in list(asking.values())[: recipe.replay_per_edit * (recipe.replay != "none")]:
+        asking = {x.student: x for x in examples if x.kind == "fact"}
+        for example in list(asking.values())[
+            : settings.replay_per_edit * (settings.replay != "none")
+        ]:
             tokens, _, answer = encode_example(self._tokenizer, example)
             self.queries.append(
                 Query(fact, example.student, tuple(tokens), len(answer), tuple(answer))
             )
-        self.queries = self._sample(self.queries, recipe.replay_store, "store")
+        self.queries = self._sample(self.queries, settings.replay_store, "store")
 
-    def targets(self, cases: Sequence[Case]) -> list[Target]:
-        """What the edit of `cases` is to keep, as the model gives it now."""
-        superseded = {normalised(case.fact.question) for case in cases}
+    def targets(self, records: Sequence[Record]) -> list[Target]:
+        """What the edit of `records` is to keep, as the model gives it now."""
+        superseded = {normalised(record.question) for record in records}
         valid = [query for query in self.queries if query.fact not in superseded]
-        queries = self._sample(valid, self._recipe.replayed, sorted(superseded))
-        if self._recipe.replay == "queries":
+        queries = self._sample(valid, self._settings.replayed, sorted(superseded))
+        if self._settings.replay == "queries":
             targets = self._targets(queries)
             # A guess whose every token is the likeliest is what greedy generation would write.
             # Copies take the new answers, so that a resumed sequence has the same guesses.
@@ -96,7 +91,7 @@ class Replay:
         tokens = (*query.tokens, *query.answer[:-1])
         positions = tuple(range(len(query.tokens) - 1, len(tokens)))
         lesson = Lesson(tokens, tokens, positions, positions, kind="replay")
-        return replace(lesson, given=query.answer) if self._recipe.replay == "pairs" else lesson
+        return replace(lesson, given=query.answer) if self._settings.replay == "pairs" else lesson
 
     def _sample(self, queries: list[Query], count: int, occasion: object) -> list[Query]:
         """Each query draws its own rank, so the sample is uniform and needs no state."""

@@ -3,13 +3,16 @@ import copy
 import pytest
 import torch
 
+from retentia.components.editing.baselines.side_memory import (
+    side_delta,
+)
 from retentia.components.models import prefill
+from retentia.components.models.attachments import choose_routes, find_attachment
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta, merged
 from retentia.components.models.generation import Request, generate
 from retentia.components.models.layout import find_layout
-from retentia.components.models.side_memory import choose_routes, find_side_memory, side_delta
 from tests.tiny import tiny_layout, tiny_model, tiny_tokenizer
 
 LAYER = 2
@@ -84,12 +87,12 @@ def test_a_later_delta_holds_only_what_changed_and_a_block_undoes_it():
         second = side_delta(LAYER, OFFSET, later, 1.0, PREAMBLE)
         assert second["side.values"].tolist() == [9, 9]
         with merged(model, second):
-            assert torch.equal(find_side_memory(model).offset, later)
+            assert torch.equal(find_attachment(model).offset, later)
         assert torch.equal(logits(model, PROMPTS[0]), first)
         assert torch.equal(logits(copy.deepcopy(model), PROMPTS[0]), first)
     assert torch.equal(logits(model, PROMPTS[0]), original)
     assert not any(x._forward_hooks or x._forward_pre_hooks for x in model.model.layers.modules())
-    assert find_side_memory(model) is None and not model.model._forward_pre_hooks
+    assert find_attachment(model) is None and not model.model._forward_pre_hooks
 
 
 def test_packed_training_on_a_side_memory_is_refused():

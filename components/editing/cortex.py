@@ -1,0 +1,78 @@
+"""Cortex (arXiv 2610.20399) as an editor: `structural`, `synaptic` and the control `lora-kl`.
+
+An edit distils its records' rehearsal into a new write, while it keeps the original's replies to
+generic questions and the previous model's to earlier queries. Earlier writes are in `bench.model`,
+and so are frozen and run in the FFN's own products. The parts are in `components/cortex`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+
+from retentia.components.cortex.distillation import distil
+from retentia.components.cortex.replay import Replay
+from retentia.components.cortex.settings import CortexSettings
+from retentia.components.cortex.targets import Lesson, Target, align, compute_targets
+from retentia.components.data.examples import Example
+from retentia.components.editing.interface import Bench, Case, Change, Editor
+from retentia.components.models.context import check_window
+from retentia.components.models.decoder import PackedDecoder
+
+
+class Cortex(Editor):
+    """With `reseed`, each edit draws a seed of its own, so that no two writes start alike."""
+
+    takes_materials = True
+    data_parallel = True
+
+    def __init__(self, bench: Bench, settings: CortexSettings, *, reseed: bool = True) -> None:
+        super().__init__(bench)
+        self.settings, self._reseed = replace(settings, seed=bench.seed), reseed
+        self.decoder = PackedDecoder(bench.model)
+        self.layers = settings.written_layers(self.decoder.depth)
+        self.decoder.verify()
+        self.replay = Replay(self.settings, self.decoder, bench.tokenizer)
+        self.originals = self.original_targets()
+
+    def original_targets(self) -> dict[Example, Target]:
+        """Those of `bench.generic`, which are computed once, before any edit."""
+        generic = self.bench.generic if self.settings.generic_batch else ()
+        lessons = {example: self.lesson(example) for example in generic}
+        targets = compute_targets(self.decoder, list(lessons.values()), self.settings)
+        return {example: targets[lesson] for example, lesson in lessons.items()}
+
+    def check(self, case: Case) -> None:
+        for example in case.examples:
+            self.lesson(example)
+
+    def edit(self, cases: Sequence[Case], generic: Sequence[Example]) -> Change:
+        """`Change.kept` holds the exposure of a mixture's experts."""
+        own = [self.lesson(example) for case in cases for example in case.examples]
+        if not any(lesson.kind == "fact" for lesson in own):
+            return Change({})
+        originals = [self.originals[example] for example in generic if example in self.originals]
+        replayed = self.replay.targets([case.fact for case in cases])
+        known = {target.lesson: target for target in originals + replayed}
+        others = [self.lesson(example) for example in generic if example not in self.originals]
+        lessons, settings = [*own, *others, *known], self.settings_for(cases)
+        delta, exposure = distil(self.decoder, lessons, settings, self.bench.reporter, known)
+        return Change.added(delta, exposure)
+
+    def remember(self, cases: Sequence[Case], change: Change) -> None:
+        for case in cases:
+            self.replay.add(case.fact, case.examples)
+
+    def settings_for(self, cases: Sequence[Case]) -> CortexSettings:
+        """With this edit's seed and steps."""
+        seed = int(torch.randint(2**31, ())) if self._reseed else self.settings.seed
+        return replace(self.settings, seed=seed, total_steps=self.settings.steps_for(len(cases)))
+
+    def lesson(self, example: Example) -> Lesson:
+        """It must fit the window. A reply that is only to be kept ends after `kept_tokens`."""
+        question = self.settings.loss_on == "question_and_answer"
+        most = None if example.kind == "fact" else self.settings.kept_tokens
+        lesson = align(self.bench.tokenizer, example, question=question, answer_tokens=most)
+        owner = "A generic example" if example.record is None else f"Record {example.record + 1}"
+        check_window(self.bench.model, owner, max(len(lesson.student), len(lesson.teacher)))
+        return lesson

@@ -1,0 +1,50 @@
+"""The settings of the editor `keyed`. Importing this does not import torch."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from retentia.components.cortex.settings import STRUCTURAL_OPTIONS, CortexSettings
+from retentia.components.naming import Bounds, Count, CountOrZero, Positive
+
+Threshold = Annotated[float, Bounds("a share from 0 to below 1", ge=0, lt=1)]
+
+
+@dataclass(frozen=True)
+class KeyedSettings(CortexSettings):
+    """Retentia's own: a new FFN channel for each token of the answer, gated by a classifier.
+
+    Args:
+        layers: The one layer to write, as START:STOP.
+        lr: The peak learning rate, in units of the residual stream's scale.
+        top_k: How many of the teacher's likeliest tokens are matched. A channel promotes one.
+        tail: Count all other tokens as one more bucket, which makes a true KL.
+        replayed: The most stored queries that serve as one edit's negatives.
+        threshold: Where the key of an answer's first token opens, between the examples that are
+            to stay (0) and the fact's (1). Lower reaches more paraphrases, and more neighbours.
+        later_threshold: The same for the keys of its other tokens.
+        key_ridge: The penalty on a key's length. Lower fits the examples more tightly.
+        decoys: Replies per record that end in the answer out of place, where keys must stay shut.
+        generic_recasts: Other forms of each generic question, at whose end keys must stay shut.
+    """
+
+    # The write has its own shape, and its steps need no example but the fact's.
+    fixed = (
+        *("write", "seed", "width", "attention", *STRUCTURAL_OPTIONS),
+        *("nearby_batch", "generic_batch", "replay_batch", "kept_tokens"),
+        *("retention_weight", "opening_share"),
+    )
+
+    write: str = "retentia.components.editing.keyed:KeyedWrite"
+    layers: str = "-2:-1"
+    lr: Positive = 0.5
+    steps: Count = 16
+    fact_batch: Count = 4
+    generic_batch: CountOrZero = 0
+    top_k: Count = 1
+    tail: bool = False
+
+    threshold: Threshold = 0.55
+    later_threshold: Threshold = 0.66
+    key_ridge: Positive = 0.05
+    decoys: CountOrZero = 8
+    generic_recasts: CountOrZero = 8

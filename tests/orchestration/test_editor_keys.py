@@ -1,0 +1,56 @@
+"""Changing one editor runs that editor again, and leaves the others' results cached."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from retentia.components.editing.table import ENTRIES
+
+COMPONENTS = Path(__file__).parents[2] / "components"
+# Each file, with the editors that are made of it. Two editors are the Synaptic write.
+OWNERS = {
+    "cortex/writes/structural.py": "structural",
+    "cortex/writes/synaptic.py": "synaptic lora-kl",
+    "editing/cortex.py": "structural synaptic lora-kl keyed",
+    "cortex/settings.py": "structural synaptic lora-kl keyed",
+    "editing/cortex_settings.py": "",  # only defaults, which enter the key as options
+    "editing/keyed.py": "keyed",
+    "editing/keyed_settings.py": "keyed",
+    "editing/recite.py": "recite",
+    "editing/recite_settings.py": "recite",
+    "editing/cms.py": "cms",
+    "editing/cms_settings.py": "cms",
+    "editing/baselines/lora_ce.py": "lora-ce",
+    "editing/baselines/side_memory.py": "wise",
+    "optimizers/muon.py": "with-muon",
+    **{
+        f"editing/baselines/{module}{suffix}.py": name
+        for suffix in ("", "_settings")
+        for name, module in {
+            "on-policy": "on_policy",
+            "deep-distillation": "deep_distillation",
+            "test-time": "context_training",
+            **{name: name for name in ("rome", "memit", "alphaedit", "wise", "mend")},
+        }.items()
+    },
+}
+METHODS = {name: name for name in ENTRIES}
+METHODS["with-muon"] = {"name": "keyed", "options": {"optimizer": "muon"}}
+
+
+@pytest.mark.parametrize("protocol", ["batch", "single", "sequential"])
+def test_a_file_is_in_the_keys_of_its_own_editors_alone(plan, project, protocol):
+    project.write_stages("mine", "@stage\ndef source(ctx): ...")
+    needs = dict.fromkeys(["model", "edits", "rehearsal", "statistics", "hypernetwork"], "source")
+    stages = {
+        name: {"uses": f"edit.{protocol}", "needs": needs, "with": {"method": method}}
+        for name, method in METHODS.items()
+    }
+    steps = plan(json.dumps({"stages": {"source": {"uses": "mine:source"}, **stages}})).steps
+    assert set(ENTRIES) <= set(" ".join(OWNERS.values()).split()), "List the new editor's files."
+    for file, owners in OWNERS.items():
+        assert (COMPONENTS / file).is_file()
+        module = "retentia.components." + file.removesuffix(".py").replace("/", ".")
+        expected = set(owners.split()) | ({"with-muon"} if "keyed" in owners else set())
+        assert {name for name in METHODS if module in steps[name].code} == expected, file
