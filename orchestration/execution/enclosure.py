@@ -44,6 +44,7 @@ class Enclosure:
         )
         self._watch = hooks.Watch(settings)
         self._watch.after_import = self._notice_imports
+        os.environ.setdefault(hooks.SETTINGS, "")  # a new name would start a search for secrets
         self._state = ProcessState()
         surroundings = Surroundings(
             outputs.storage,

@@ -107,7 +107,7 @@ class ProcessState:
         if self._modules == len(sys.modules):
             return
         self._modules = len(sys.modules)
-        for name in _SETTINGS.keys() & sys.modules.keys() - self._settings.keys():
+        for name in [x for x in _SETTINGS if x in sys.modules and x not in self._settings]:
             self._settings[name] = []
             for setting in _SETTINGS[name]:
                 with contextlib.suppress(Exception):  # another version of the library has none
@@ -128,10 +128,11 @@ class ProcessState:
                 delattr(owner, name) if was is _MISSING else setattr(owner, name, was)
         baked = [name for what, name, _ in list(watch.notes) if what == "baked"]
         is_spent = any(os.environ.get(name) != self.environment.get(name) for name in baked)
-        now = dict(os.environ)
-        for name in now.keys() - self.environment.keys():
-            del os.environ[name]
-        os.environ.update(self.environment.items() - now.items())
+        for name in watch.set_variables:
+            if name in self.environment:
+                os.environ[name] = self.environment[name]
+            else:
+                os.environ.pop(name, None)
         try:
             self._restore_settings()
         except Exception:
@@ -145,7 +146,7 @@ class ProcessState:
             for (read, write), was in settings:
                 if read(sys.modules[name]) != was:
                     write(sys.modules[name], was)
-        for name in _RESETS.keys() & sys.modules.keys():
+        for name in filter(sys.modules.__contains__, _RESETS):
             _RESETS[name](sys.modules[name])
 
     def _forget_modules(self, watch: hooks.Watch) -> None:

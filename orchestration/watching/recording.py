@@ -31,6 +31,7 @@ class Recording:
             os.environ[hooks.SETTINGS] = json.dumps(self.seen.watch.settings)
             paths = [_STARTUP, os.environ.get("PYTHONPATH")]
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+            self.seen.watch.set_variables |= {hooks.SETTINGS, "PYTHONPATH"}
         with hooks.watching(self.seen.watch):
             yield
 
