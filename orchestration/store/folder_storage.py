@@ -56,8 +56,8 @@ def flush_tree(top: Path) -> None:
     for folder, _, names in os.walk(top):
         files = (Path(folder, name) for name in names)
         paths += [Path(folder), *(x for x in files if x.is_file() and not x.is_symlink())]
-    with ThreadPoolExecutor(_FLUSHES) as pool:
-        list(pool.map(flush, paths))
+    with ThreadPoolExecutor(_FLUSHES) as pool:  # for a few, starting threads takes longer
+        list((pool.map if len(paths) > _FLUSHES else map)(flush, paths))
 
 
 def remove_path(path: Path) -> None:
