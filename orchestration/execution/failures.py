@@ -25,6 +25,8 @@ def describe_failure(failure: BaseException, snapshot: Path, sources: Mapping[Pa
     elif isinstance(failure, FileNotFoundError) and str(snapshot) in text:
         text = text.replace(f"{snapshot}/", "")
         text += ". A run copies only the Python files beside a spec; pass data as a Path option."
+    elif isinstance(failure, ModuleNotFoundError):
+        text += ". Install it. If it is yours and its name is computed, select it with Named."
     for frame in reversed(traceback.extract_tb(failure.__traceback__)):
         file = Path(frame.filename)
         if file.is_relative_to(snapshot) and not file.is_relative_to(snapshot / "retentia"):

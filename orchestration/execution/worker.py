@@ -44,8 +44,6 @@ Meet = Callable[[], object]  # returns once every worker of the attempt has call
 
 def execute(task: Task, post: Post, meet: Meet = lambda: None) -> Outcome:
     """A stage's error comes back as text, with its traceback in the log."""
-    if ProcessState.is_spent:
-        return Outcome(task.attempt, needs_new_process=True)
     attempt = _Attempt(task, post, 0)
     if task.doubtful:
         return Outcome(task.attempt, attempt.enclose().holding(task.doubtful))
@@ -71,6 +69,8 @@ def follow(task: Task, rank: int, meet: Meet) -> Outcome:
 
 def _conclude(attempt: "_Attempt", meet: Meet) -> Outcome:
     task = attempt.task
+    if ProcessState.is_spent:
+        return _in_a_new_process(task)
     SECRETS.begin(task.secrets)
     manifest = error = None
     is_blameless = False
@@ -80,7 +80,7 @@ def _conclude(attempt: "_Attempt", meet: Meet) -> Outcome:
         error = attempt.give_up(failure)
         if enclosure := attempt.enclosure:
             if enclosure.failed_for_being_warm(failure):
-                return Outcome(task.attempt, needs_new_process=True)
+                return _in_a_new_process(task)
             # Python cannot have changed an input, so another stage has.
             is_blameless = isinstance(failure, InputChanged)
             is_blameless &= not enclosure.recording.seen.is_beyond_sight
@@ -91,6 +91,12 @@ def _conclude(attempt: "_Attempt", meet: Meet) -> Outcome:
     undelivered = tuple(attempt.outbox.undelivered)
     host = socket.gethostname()
     return Outcome(task.attempt, manifest, error, seconds, host, undelivered, died=is_blameless)
+
+
+def _in_a_new_process(task: Task) -> Outcome:
+    if task.grant.workers > 1:
+        os._exit(1)  # which stops the others too, and costs none of the stage's retries
+    return Outcome(task.attempt, needs_new_process=True)
 
 
 class _Attempt:

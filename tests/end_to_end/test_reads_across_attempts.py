@@ -72,7 +72,7 @@ def rewrite_manifests(project, change):
 def as_if_made_elsewhere(manifest):
     """On a GPU with bfloat16, or by the first release."""
     if manifest["provenance"]["target"] == "mine:plain":
-        del manifest["reads"]
+        manifest.pop("reads", None)
     elif manifest.get("reads", {}).get("format:auto") == "float32":
         manifest["reads"]["format:auto"] = "bfloat16"
 
