@@ -25,7 +25,7 @@ SKIPPED = (".cache", "__pycache__")  # folders that are no part of an input
 _STDLIB = os.path.dirname(os.__file__) + "/"
 _INSTALLED = (_STDLIB, f"{sys.prefix}/bin/", "/proc/", "/sys/", "/dev/")
 # Parts of Python that read for purposes of their own, as libraries do.
-_LIKE_LIBRARIES = {"tempfile", "logging", "traceback", "warnings", "platform", "ssl", "mimetypes"}
+_LIKE_LIBRARIES = {"tempfile", "logging", "platform", "ssl", "mimetypes"}
 _LIKE_LIBRARIES |= {"zoneinfo", "gettext", "getpass", "urllib", "multiprocessing", "subprocess"}
 _NO_READS = {"which", "rmtree", "resolve", "realpath", "makedirs", "mkdir"}
 _READS_SIZE = {"", "stat", "lstat", "getsize", "getmtime", "getctime"}
@@ -85,6 +85,8 @@ class Watch:
         """Whose code a module is."""
         top = module.partition(".")[0]
         if module == __name__ or module.startswith(("retentia.orchestration", "importlib.meta")):
+            return NOBODY
+        if module in ("traceback", "warnings"):  # they read source only to show it
             return NOBODY
         if top == "retentia":
             return BUILT_IN

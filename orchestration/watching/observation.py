@@ -51,7 +51,7 @@ class Observation:
         self.since = time.time_ns() - _CLOCK_LAG
         self.opens = Opens(self.since)
         self.is_beyond_sight = False  # whether a program or a compiled library may be at work
-        self.import_path = [entry for entry in sys.path if entry]
+        self.import_path = [entry for entry in sys.path if os.path.isabs(entry)]
         self.before_beyond_sight: Callable[[], None] = lambda: None
         watch.tell = self._notice
 

@@ -10,6 +10,7 @@ from retentia.orchestration.planning.surroundings import (
     Reads,
     merge,
 )
+from retentia.orchestration.store.manifest import UNSTEADY
 from retentia.orchestration.watching import hooks
 from retentia.orchestration.watching.observation import Observation
 from retentia.orchestration.watching.verdict import Verdict
@@ -67,7 +68,10 @@ class Recording:
             notes = self.seen.notes()
             news = sum(what != "input" for what, _, _ in notes), self.seen.opens.read()
             if final or news != self._last[0]:
-                self._last = news, Verdict(self.seen, notes).reach()
+                try:
+                    self._last = news, Verdict(self.seen, notes).reach()
+                except (OSError, ValueError):  # the work is kept, and served to no later run
+                    self._last = news, {"file:something that it read": UNSTEADY}
             reads = dict(self._last[1])
             merge(reads, self._added)
             for others in self.exchange(reads) if self.exchange else ():

@@ -248,7 +248,7 @@ class Verdict:
         """What compiled libraries and other programs than a watched Python may have read."""
         seen, mentions = self._seen, self._mentions
         commands = self._unwatched_commands()
-        scripts = Mentions(self._root, (word for command in commands for word in command[1:]))
+        scripts = Mentions(self._root, (" ".join(command[1:]) for command in commands))
         noted = self._names("file") | self._names("script") | self._wrote
         noted |= {json.loads(name)[1] for name in self._names("module")}
         pending = seen.opens.read() - noted

@@ -100,6 +100,10 @@ CASES = {
     "script_import": ("python('uses_rates.py')", text("rates.py", "RATE = {}")),
     "script_file": ("python('reads.py')", text("deep/rate.txt")),
     "script_variable": ("python('asks.py')", variable("CHILD_SCALE")),
+    "isolated_python": (
+        "float(subprocess.check_output([sys.executable, '-I', 'apart/main.py']))",
+        text("apart/toll.cfg"),
+    ),
     "shell_file": (shell("sh tools/outer.sh"), text("tools/zone.cfg")),
     "shell_variable": (shell("echo ${SHELL_SCALE:-1}"), appearing(variable("SHELL_SCALE"))),
     "shell_test": (shell("[ -f closed.flag ] && echo 2 || echo 1"), appearing(text("closed.flag"))),
@@ -209,6 +213,7 @@ def prepared(folder):
     project.write("uses_rates.py", "import rates\nprint(rates.RATE)")
     project.write("reads.py", "print(open('deep/' + 'etar'[::-1] + '.txt').read())")
     project.write("asks.py", "import os\nprint(os.environ['CHILD_' + 'SCALE'])")
+    project.write("apart/main.py", "import os\nprint(open('apart/toll.cfg').read())")
     project.write("tools/outer.sh", "sh tools/inner.sh")
     project.write("tools/inner.sh", "cd tools && cat zone.cfg")
     project.write("kit/__init__.py", "")
