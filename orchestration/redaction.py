@@ -140,8 +140,14 @@ class StageView:
     """What the stage that this process runs can see."""
 
     holds: Callable[[str], bool] = lambda _: False  # whether its data has this text
-    named: Collection[str] = ()  # the words of its code and options, such as variables' names
+    words: Collection[str] = ()  # of its code and its options
     is_users: bool = False  # a built-in stage puts nothing from the environment into its samples
+
+    def names(self, variable: str) -> bool:
+        """In full, or by a part from which it builds the name, as in `f"{service}_PASSWORD"`."""
+        cuts = [found.start() for found in re.finditer("_", variable)]
+        parts = [x for cut in cuts for x in (variable[: cut + 1], variable[cut:])]
+        return any(word in self.words for word in [variable, *parts])
 
 
 class Secrets:
@@ -309,7 +315,7 @@ class Secrets:
         return any(place and not self.stage.holds(place[0] + found[0]) for place in places)
 
     def _is_used(self, secret: Secret) -> bool:
-        return secret.used or any(name in self.stage.named for name in secret.variables)
+        return secret.used or any(map(self.stage.names, secret.variables))
 
     def _add(self, text: str, secret: Secret) -> None:
         if old := self._known.get(text):

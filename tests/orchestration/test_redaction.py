@@ -107,7 +107,14 @@ def test_a_password_that_the_run_does_not_use_changes_no_reply(stage):
     assert secrets.hide("a child says marigold", printed=True) == "a child says <SHOP_PASSWORD>"
 
 
-@pytest.mark.parametrize("way", [{"options": {"password": "cat"}}, {"code": "get('MY_PASSWORD')"}])
+@pytest.mark.parametrize(
+    "way",
+    [
+        {"options": {"password": "cat"}},
+        {"code": "get('MY_PASSWORD')"},
+        {"code": "get(f'{x}_PASSWORD')"},
+    ],
+)
 def test_a_word_that_is_both_a_password_and_data_is_hidden_where_it_stands_as_a_password(
     stage, way
 ):
