@@ -22,11 +22,12 @@ from retentia.orchestration.execution.hardware import Machine
 from retentia.orchestration.execution.refusals import cluster_error
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
-_PATIENT = {
+_FOR_BUSY_MACHINES = {
     "RAY_agent_register_timeout_ms": "600000",
     "RAY_worker_register_timeout_seconds": "600",
     "RAY_raylet_start_wait_time_s": "600",
     "RAY_py_gcs_connect_timeout_s": "120",
+    "RAY_worker_niceness": "0",  # at Ray's 15, any other program leaves a stage 3% of a core
 }
 # A socket's path may have 103 bytes on every system, and Ray adds this to its temporary folder.
 _LONGEST_TMPDIR = 103 - len("/ray/session_2000-01-01_00-00-00_000000_4194304/sockets/plasma_store")
@@ -70,7 +71,7 @@ def _start(code: Path) -> None:
         "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
     }
     try:
-        with _variables(_PATIENT | dict(os.environ) | settings), _for_one_machine():
+        with _variables(_FOR_BUSY_MACHINES | dict(os.environ) | settings), _for_one_machine():
             ray.init("local", include_dashboard=False, **_QUIET)
     except Exception as error:  # Ray raises plain ones
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
