@@ -3,8 +3,16 @@ BIN := .venv/bin
 FOLDERS := orchestration pipelines components kernels specs
 # The cluster tests' S3 server. Without micromamba they use a `weed` on the PATH, or are skipped.
 S3_SERVER := $(if $(shell command -v micromamba),build/seaweedfs/bin/weed)
+OLDEST_PIP := build/oldest/bin/uv pip install --quiet --python build/oldest/bin/python
+# Where the libraries are used most closely.
+OLDEST_TESTS ?= $(addprefix tests/, \
+	end_to_end/test_any_folder.py orchestration/test_records.py clusters/test_s3_store.py \
+	components/models/test_folder.py components/models/test_packing.py \
+	components/training/test_resuming.py components/families/document/test_formats.py \
+	components/data orchestration/test_specs.py orchestration/test_sweeps.py \
+	orchestration/report/test_sections.py)
 
-.PHONY: setup demo test links gpu-check lint reference
+.PHONY: setup demo test test-oldest links gpu-check lint reference
 
 setup: .venv/installed
 
@@ -25,6 +33,18 @@ build/seaweedfs/bin/weed:
 # Two processes of one thread each. A file stays in one, since its tests share fixtures.
 test: setup $(S3_SERVER)
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+
+# The lowest versions that pyproject.toml allows. That torch is a CUDA build, of several GB.
+build/oldest/installed: pyproject.toml
+	$(PYTHON) -m venv --clear build/oldest
+	build/oldest/bin/pip install --quiet uv
+	$(OLDEST_PIP) --resolution lowest-direct --requirements pyproject.toml \
+		--extra s3 --extra datasets --extra harness
+	$(OLDEST_PIP) --editable . hypothesis jsonschema peft pytest
+	touch $@
+
+test-oldest: build/oldest/installed $(S3_SERVER)
+	OMP_NUM_THREADS=1 build/oldest/bin/pytest $(OLDEST_TESTS)
 
 # The source as the package `retentia`, for mypy and for a machine where nothing is installed.
 links:
