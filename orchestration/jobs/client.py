@@ -11,7 +11,8 @@ from typing import Any, Literal
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.refusals import cluster_error
 from retentia.orchestration.redaction import SECRETS
-from retentia.orchestration.store.folder_storage import write_whole
+from retentia.orchestration.store.damage import read_record
+from retentia.orchestration.store.folder_storage import FolderStorage, write_whole
 from retentia.orchestration.store.manifest import Stored
 from retentia.orchestration.store.runs import fits
 from retentia.orchestration.workspace import Workspace
@@ -71,9 +72,11 @@ def was_submitted(workspace: Workspace, run_id: str) -> bool:
 
 def unstarted(workspace: Workspace) -> list[Submission]:
     """The submissions to this store whose runs are not in it, newest first."""
-    files = sorted(_folder(workspace).glob("*.json"), reverse=True)
-    known = (Submission.model_validate_json(file.read_bytes()) for file in files)
-    jobs = [job for job in known if job.store == workspace.storage.location]
+    kept = FolderStorage(_folder(workspace))
+    known = (
+        read_record(kept, name, Submission.model_validate_json) for name in kept.list("")[::-1]
+    )
+    jobs = [job for job in known if job and job.store == workspace.storage.location]
     listed = set(workspace.storage.list("runs")) if jobs else set()
     # A job that was cancelled before its run began has left only that request under `runs`.
     return [

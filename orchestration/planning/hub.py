@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from retentia.orchestration.digests import digest_value
-from retentia.orchestration.store.folder_storage import write_whole
+from retentia.orchestration.store.damage import read_record
+from retentia.orchestration.store.folder_storage import FolderStorage, write_whole
+from retentia.orchestration.store.manifest import Stored
 
 HUB_NAME = re.compile(r"(?P<name>\w[\w.\-]*(/\w[\w.\-]*)?)(@(?P<revision>[\w.\-/]+))?")
 _DATASET = "datasets/"  # stands before the name of one
@@ -19,6 +21,10 @@ _TIMEOUT_SECONDS = 15
 
 class UnavailableModel(Exception):
     pass
+
+
+class _Pin(Stored):
+    commit: str
 
 
 class HubPins:
@@ -81,9 +87,9 @@ class HubPins:
         if _COMMIT.fullmatch(revision):
             return revision
         if self._folder and not self._refresh:
-            with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
-                pin = self._folder / f"{digest_value([name, revision])}.json"
-                return str(json.loads(pin.read_bytes())["commit"])
+            file = f"{digest_value([name, revision])}.json"
+            if pin := read_record(FolderStorage(self._folder), file, _Pin.model_validate_json):
+                return pin.commit
         if name.startswith(_DATASET):
             commit = _ask_for_dataset(name.removeprefix(_DATASET), revision)
         else:
