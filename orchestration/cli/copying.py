@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from retentia.orchestration.cli import text
-from retentia.orchestration.digests import content_files
+from retentia.orchestration.digests import content_entries, is_executable
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.spec.document import Document, Override, located_texts
 from retentia.orchestration.spec.files import locate, read_chain, shipped_specs
@@ -21,6 +21,7 @@ from retentia.orchestration.stages.declaration import ModelSource
 from retentia.orchestration.stages.lookup import TARGET, target_of
 from retentia.orchestration.stages.paths import map_paths
 from retentia.orchestration.stages.signature import read_signature
+from retentia.orchestration.store.folders import make_executable
 from retentia.orchestration.sweeps.schema import read_sweep
 
 _LONGEST_TARGET = 200
@@ -45,7 +46,7 @@ def new(spec: str, folder: Path) -> None:
             files[copy.parent / module.relative_to(start)] = module
     for start, named in _named_paths(document):
         found, place = (start / named).resolve(), Path(os.path.normpath(copy.parent / named))
-        inside = content_files(found) if found.is_dir() else [found]
+        inside = content_entries(found) if found.is_dir() else [found]
         wanted = {place / file.relative_to(found): file for file in inside}
         if place.parts[:1] != ("..",) and all(files.get(at, x) == x for at, x in wanted.items()):
             files |= wanted
@@ -64,8 +65,12 @@ def new(spec: str, folder: Path) -> None:
         (folder / file).parent.mkdir(parents=True, exist_ok=True)
         if file == copy:
             (folder / file).write_text(flat, encoding="utf-8")
+        elif files[file].is_dir():
+            (folder / file).mkdir()
         else:
             shutil.copyfile(files[file], folder / file)
+            if is_executable(files[file]):
+                make_executable(folder / file)
         print(folder / file)
 
 

@@ -43,8 +43,8 @@ def submit(workspace: Workspace, request: Request, address: str) -> None:
     files = planner.files.referenced.values()
     for source in sorted({file.source for file in files if not (file.is_copied or file.is_url)}):
         text.warn(
-            f"{source} is too large to travel with the job, so every machine must have "
-            "it under that path. Otherwise give it as a URL."
+            f"{source} is large or a key, and does not travel with the job. Every machine must "
+            "have it under that path. Otherwise give it as a URL."
         )
     print(submission.run_id)
     follow, fetch = command_line(workspace, "status"), command_line(workspace, "sync")

@@ -10,7 +10,7 @@ from functools import cache, lru_cache
 from itertools import chain
 from pathlib import Path
 
-from retentia.orchestration.digests import content_files
+from retentia.orchestration.digests import content_files, holds_credentials, is_private
 from retentia.orchestration.execution.messages import Task
 from retentia.orchestration.redaction import StageView, occurrences
 
@@ -46,8 +46,8 @@ def _users_code(snapshot: Path) -> tuple[bytes, frozenset[str]]:
 
 
 def _contents(place: Path) -> Iterator[bytes | mmap.mmap]:
-    for file in content_files(place) if place.is_dir() else [place]:
-        if _NO_DATA.search(file.name):
+    for file in content_files(place, is_private) if place.is_dir() else [place]:
+        if _NO_DATA.search(file.name) or holds_credentials(file.name):
             continue
         with contextlib.suppress(OSError, ValueError, zipfile.BadZipFile):  # such as an empty one
             if file.suffix.lower() in _ZIPPED:

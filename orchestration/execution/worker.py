@@ -5,6 +5,7 @@ import os
 import pickle
 import socket
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Callable
@@ -85,6 +86,7 @@ def _conclude(attempt: "_Attempt", meet: Meet) -> Outcome:
             is_blameless = isinstance(failure, InputChanged)
             is_blameless &= not enclosure.recording.seen.is_beyond_sight
     finally:
+        attempt.scratch.close()
         if attempt.enclosure:
             attempt.enclosure.recording.close()
     seconds = time.time() - attempt.started_at
@@ -109,6 +111,7 @@ class _Attempt:
         self.outbox = Outbox(task.attempt, self.outputs.storage.root / self._records, post)
         self._copies: dict[Path, Path] = {}  # an input file -> where the stage reads it
         self.enclosure: Enclosure | None = None
+        self.scratch = contextlib.ExitStack()  # of folders that last until it has published
 
     def enclose(self) -> Enclosure:
         """Set this process up for the run's code."""
@@ -174,6 +177,9 @@ class _Attempt:
                 self._copies[path] = RemoteInput(file.source).fetch(file.digest)
             else:
                 self._copies[path] = self.outputs.fetch(copy) / path.name if copy else path
+            if file.withheld:
+                scratch = self.scratch.enter_context(tempfile.TemporaryDirectory())
+                self._copies[path] = file.completed(self._copies[path], Path(scratch).resolve())
             known[self._copies[path]] = file.digest
         arguments = map_paths(values, self._localise)
         for name, manifests in task.needs.items():
@@ -223,7 +229,7 @@ class _Attempt:
             if copy is None and not file.is_url and not file.is_unchanged():
                 raise ValueError(
                     f"{file.path} has changed since the run was planned, or is not on this "
-                    "machine. It is too large for the run to keep a copy, so nothing was "
+                    "machine. The run keeps no copy of a large input or a key, so nothing was "
                     "published. Run again, or on a cluster give it as a URL."
                 )
 

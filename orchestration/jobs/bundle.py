@@ -5,7 +5,7 @@ from pathlib import Path
 
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.jobs.variables import variables_in
-from retentia.orchestration.planning.files import copy_input
+from retentia.orchestration.planning.files import pack_input
 from retentia.orchestration.planning.planner import Planner
 from retentia.orchestration.planning.snapshot import write_sources
 from retentia.orchestration.redaction import SECRETS
@@ -59,7 +59,7 @@ def _gather(bundle: Path, run_id: str, store: str, request: Request, planner: Pl
             copy = f"{OWN_FOLDER}/{file.digest}/{file.path.name}"
             files[reference] = (copy, file.source)
             if not (bundle / copy).exists():
-                copy_input(file.path, bundle / copy)
+                pack_input(file, bundle / copy)
     texts = [*(file.text for file in request.files), *request.overrides]
     job = Job(
         run_id=run_id,

@@ -168,6 +168,8 @@ class _Reader:
         if isinstance(found, ModelSource) and hub and not self.binder.files.has(*place):
             return self._pin(hub["name"], found.revision or hub["revision"], where)
         file = self.binder.files.find(*place)
+        if self.signature.target.startswith("retentia."):
+            file = file.as_copied()
         self.bound.files[file.path] = file
         if isinstance(found, Path):
             return file.path

@@ -25,15 +25,17 @@ def snapshot_code(outputs: Outputs, run_id: str, sources: Mapping[str, bytes]) -
 
 
 def snapshot_input(outputs: Outputs, run_id: str, file: InputFile) -> Manifest:
-    """An output that holds the file or folder under its own name."""
+    """An output that holds the file or folder under its own name, bar its private files."""
+    digest = file.as_copied().digest
 
     def fill(folder: Path) -> None:
         copy = folder / file.path.name
         copy_input(file.path, copy)
-        if digest_path(copy) != file.digest:
+        # On a disk that has no modes, a true copy's digest may differ.
+        if digest_path(copy) != digest and not file.is_unchanged():
             raise UsageError(f"{file.path} changed while the run was planned. Run it again.")
 
-    return _keep(outputs, run_id, digest_value(["input", file.path.name, file.digest]), fill)
+    return _keep(outputs, run_id, digest_value(["input", file.path.name, digest]), fill)
 
 
 def _keep(outputs: Outputs, run_id: str, key: str, fill: Callable[[Path], None]) -> Manifest:
