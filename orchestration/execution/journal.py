@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable
 
-from retentia.orchestration.store.events import Event, RunInfo
+from retentia.orchestration.store.events import Event, Published, RunInfo
 from retentia.orchestration.store.runs import Runs
 from retentia.orchestration.store.state import RunState
 
@@ -50,7 +50,10 @@ class Journal:
             for _ in range(2 if self._sending else 1):
                 self._sending = self._sending or self._events[:]
                 if self._sending:
-                    self._runs.append(self.state.info.run_id, self._batches, self._sending)
+                    run_id = self.state.info.run_id
+                    if any(isinstance(x, Published) and x.run_id == run_id for x in self._sending):
+                        self._runs.storage.flush()  # the outputs of quick stages
+                    self._runs.append(run_id, self._batches, self._sending)
                     self._batches += 1
                     del self._events[: len(self._sending)]
                     self._sending = []

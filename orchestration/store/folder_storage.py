@@ -1,9 +1,11 @@
 """A store in a folder, which every machine that uses it must see under the same path."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,17 +15,17 @@ from pathlib import Path
 _FLUSHES = 8  # at once, which a disk serves with one commit
 
 
-def write_whole(path: Path, data: bytes, *, replace: bool = True) -> bool:
+def write_whole(path: Path, data: bytes, *, replace: bool = True, wait: bool = True) -> bool:
     """Write a file that is complete or absent, even after a power cut.
 
-    False if it exists and must stay. An empty file is only a mark, and does not wait for the disk.
+    False if it exists and must stay. Without `wait`, the disk may not have it yet.
     """
-    new = list(takewhile(lambda folder: not folder.exists(), path.parents))
+    new = list(takewhile(lambda folder: not folder.exists(), path.parents if wait else ()))
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{uuid.uuid4().hex}.draft")
     try:
         draft.write_bytes(data)
-        if data:
+        if wait:
             flush(draft)
         if replace:
             draft.replace(path)
@@ -33,7 +35,7 @@ def write_whole(path: Path, data: bytes, *, replace: bool = True) -> bool:
         return False
     finally:
         draft.unlink(missing_ok=True)
-    for entry in (path, *new) if data else ():
+    for entry in (path, *new) if wait else ():
         flush(entry.parent)
     return True
 
@@ -80,11 +82,22 @@ class FolderStorage:
         except FileNotFoundError:
             return None
 
-    def write(self, name: str, data: bytes) -> None:
-        write_whole(self.root / name, data)
+    def write(self, name: str, data: bytes, *, wait: bool = True) -> None:
+        write_whole(self.root / name, data, wait=wait)
 
-    def create(self, name: str, data: bytes) -> bool:
-        return write_whole(self.root / name, data, replace=False)
+    def create(self, name: str, data: bytes, *, wait: bool = True) -> bool:
+        return write_whole(self.root / name, data, replace=False, wait=wait)
+
+    def flush(self) -> None:
+        if sys.platform != "linux":
+            os.sync()
+            return
+        descriptor = os.open(self.root, os.O_RDONLY)
+        try:
+            if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):  # this file system alone
+                raise OSError(number := ctypes.get_errno(), os.strerror(number), self.location)
+        finally:
+            os.close(descriptor)
 
     def sizes(self, prefix: str) -> dict[str, int]:
         top, found = self.root / prefix, {}

@@ -20,7 +20,7 @@ class Leases:
         """Write, then look. Of two at the same moment both may step back, but never both go on."""
         if key in self._held or self._is_taken(key):
             return False
-        self._storage.write(self._name(key), b"")
+        self._storage.write(self._name(key), b"", wait=False)
         if self._is_taken(key):
             self._storage.remove(self._name(key))
             return False

@@ -7,6 +7,7 @@
 
 Nothing is overwritten. A key computed again gains a generation, and earlier runs keep theirs.
 An attempt is on the disk before its key is, so a power cut leaves no key without its output.
+That wait would be most of a quick stage's cost, so those are flushed together, by the journal.
 """
 
 import contextlib
@@ -26,6 +27,7 @@ from retentia.orchestration.store.storage import Storage
 
 RECORDS = "records.jsonl"
 MANIFEST = "manifest.json"
+_QUICK_SECONDS = 0.1
 _GENERATION = re.compile(r"[0-9]{9}\.json")
 
 
@@ -178,7 +180,8 @@ class Outputs:
         found = folders.list_output(self.folder(attempt), self.storage.root / "attempts")
         linked = {name: self._link_digest(link, attempt) for name, link in found.links.items()}
         self.storage.upload([f"{_output(attempt)}/{name}" for name in found.files])
-        if not self.storage.remote:
+        wait = provenance is None or provenance.seconds >= _QUICK_SECONDS
+        if wait and not self.storage.remote:
             flush_tree(self.folder(attempt).parent)
         modes = [found.executables] if found.executables else []
         manifest = Manifest(
@@ -196,7 +199,7 @@ class Outputs:
             reads=reads,
         )
         data = manifest.encode()
-        self.storage.write(f"attempts/{attempt}/{MANIFEST}", data)
+        self.storage.write(f"attempts/{attempt}/{MANIFEST}", data, wait=wait)
         while True:
             taken = self.generation_names(key)
             contested = taken and not supersede and UNSTEADY not in (reads or {}).values()
@@ -204,7 +207,7 @@ class Outputs:
                 self.discard(attempt)
                 return winner
             number = int(Path(taken[0]).stem) + 1 if taken else 1
-            if self.storage.create(f"keys/{key}/{number:09}.json", data):
+            if self.storage.create(f"keys/{key}/{number:09}.json", data, wait=wait):
                 return manifest
 
     def _first_fault(self, manifest: Manifest) -> str | None:

@@ -28,10 +28,14 @@ class Storage(Protocol):
 
     def read(self, name: str) -> bytes | None: ...
 
-    def write(self, name: str, data: bytes) -> None: ...
+    def write(self, name: str, data: bytes, *, wait: bool = True) -> None:
+        """Without `wait`, it may not outlast a power cut until `flush`."""
 
-    def create(self, name: str, data: bytes) -> bool:
+    def create(self, name: str, data: bytes, *, wait: bool = True) -> bool:
         """Write `name` only if it is absent. Of several writers, exactly one gets True."""
+
+    def flush(self) -> None:
+        """Wait until all that was written is on the disk."""
 
     def list(self, prefix: str) -> list[str]:
         """The sorted names directly under `prefix`."""

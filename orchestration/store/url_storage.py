@@ -65,10 +65,10 @@ class UrlStorage:
             return bytes(self._ask(lambda: self._files.cat_file(self._path(name))))
         return None
 
-    def write(self, name: str, data: bytes) -> None:
+    def write(self, name: str, data: bytes, *, wait: bool = True) -> None:
         self._ask(lambda: self._files.pipe_file(self._writable(name), data))
 
-    def create(self, name: str, data: bytes) -> bool:
+    def create(self, name: str, data: bytes, *, wait: bool = True) -> bool:
         try:
             self._ask(lambda: self._files.pipe_file(self._writable(name), data, mode="create"))
         except OSError:
@@ -77,6 +77,9 @@ class UrlStorage:
                 raise
             return found == data
         return True
+
+    def flush(self) -> None:
+        """A server has stored what it has accepted."""
 
     def sizes(self, prefix: str) -> dict[str, int]:
         top = f"{self._path(prefix)}/"

@@ -11,6 +11,7 @@ import pytest
 from retentia.orchestration import query
 from retentia.orchestration.cli import following, housekeeping
 from retentia.orchestration.errors import UsageError
+from retentia.orchestration.execution.journal import Journal
 from retentia.orchestration.planning import files
 from retentia.orchestration.planning.earlier import EarlierRuns
 from retentia.orchestration.records.duckdb_replay import DuckDBReplay
@@ -195,3 +196,21 @@ def test_all_of_an_output_is_on_the_disk_before_its_key_appears(tmp_path, monkey
     early = [root / "attempts", *Path(root, "attempts").rglob("*"), key]
     assert {(path.stat().st_ino, False) for path in early} <= set(flushed)
     assert {(path.stat().st_ino, True) for path in key.parents[:2]} <= set(flushed)
+
+
+def test_a_quick_stage_waits_for_no_disk_and_is_flushed_before_its_run_records_it(
+    store, monkeypatch
+):
+    workspace, waits = store.open(), []
+    outputs, flush = workspace.outputs, workspace.storage.flush
+    info = workspace.runs.info(store.run).model_copy(update={"run_id": "run"})
+    journal = Journal(workspace.runs, info, lambda *_: None)
+    monkeypatch.setattr(os, "fsync", lambda _: waits.append("file"))
+    monkeypatch.setattr(workspace.storage, "flush", lambda: waits.append(flush() or "all"))
+    outputs.begin("quick")
+    made = store.base.provenance.model_copy(update={"seconds": 0.01})
+    manifest = outputs.publish("key", "quick", "run", provenance=made)
+    assert waits == []
+    journal.emit(outputs.announce(manifest))
+    journal.close()
+    assert waits[:2] == ["all", "file"]
