@@ -64,7 +64,9 @@ class InputGuard:
             for number, (size, path) in enumerate(sorted(files)[:1000]):
                 if (room := room - size) >= 0:
                     self._scratch = self._scratch or tempfile.TemporaryDirectory(prefix="retentia-")
-                    self._spares[path] = shutil.copy2(path, Path(self._scratch.name, str(number)))
+                    spare = Path(self._scratch.name, str(number))
+                    shutil.copy2(path, spare)
+                    self._spares[path] = spare
 
     def close(self) -> None:
         """Undo what has changed, as far as that can be done, and raise `InputChanged`."""

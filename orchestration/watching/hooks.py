@@ -471,7 +471,7 @@ def _hook_imports() -> None:
             compiled[path, source] = loader.source_to_code(source, path)
         return compiled[path, source]
 
-    builtins.__import__, importlib.import_module = import_statement, import_module  # type: ignore[assignment]
+    builtins.__import__, importlib.import_module = import_statement, import_module
     machinery.SourceFileLoader.get_code = get_code  # type: ignore[assignment, method-assign]
 
 
