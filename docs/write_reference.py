@@ -4,10 +4,10 @@ import re
 from itertools import takewhile
 
 from retentia.orchestration.spec.files import shipped_specs
-from retentia.orchestration.stages.catalogue import named_settings
-from retentia.orchestration.stages.description import (
+from retentia.orchestration.stages.catalogue import (
     Table,
     documentation,
+    named_settings,
     parameter_tables,
     settings_tables,
 )

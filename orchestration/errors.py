@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from retentia.orchestration.redaction import SECRETS
+
 _MOST_CHOICES = 24
 
 
@@ -39,3 +41,18 @@ def suggest(wrong: object, known: Iterable[object]) -> str:
         return "There are none to choose from."
     more = ", ..." if len(names) > _MOST_CHOICES else "."
     return f"Choose from: {', '.join(names[:_MOST_CHOICES])}{more}"
+
+
+_ABOUT_TOKENS = ("authenticat", "unauthorized", "auth token", "auth_token", "invalidauthtoken")
+
+
+def cluster_error(address: str, error: BaseException) -> UsageError:
+    """One message for a cluster that cannot be used, in place of Ray's many lines."""
+    said = f"{type(error).__name__} {error}".lower()
+    if any(words in said for words in _ABOUT_TOKENS):
+        problem = "wants a token, and has not been given the right one. "
+        problem += "Set RAY_AUTH_MODE=token and RAY_AUTH_TOKEN to the cluster's."
+    else:
+        cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
+        problem = f"cannot be used: {cause:.300}. Check the address, and that Ray is running there."
+    return UsageError(SECRETS.hide(f"The cluster at {SECRETS.hide_in(address)} {problem}"))

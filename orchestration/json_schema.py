@@ -11,9 +11,8 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
 from retentia.orchestration.spec.schema import ResourcesSection, Section, StageSection, TopSection
-from retentia.orchestration.stages.catalogue import named_settings
+from retentia.orchestration.stages.catalogue import documentation, named_settings
 from retentia.orchestration.stages.declaration import Named
-from retentia.orchestration.stages.description import documentation
 from retentia.orchestration.stages.lookup import TARGET
 from retentia.orchestration.stages.signature import Option, Signature, settings_options
 from retentia.orchestration.sweeps.schema import (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from retentia.orchestration.environment import git_commit
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.execution.campaign import Campaign, SingleTrial
+from retentia.orchestration.execution.graph import Campaign, SingleTrial
 from retentia.orchestration.planning.planner import Planner
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.spec.document import Document, Override

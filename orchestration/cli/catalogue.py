@@ -4,15 +4,15 @@ import json
 from pathlib import Path
 
 from retentia.orchestration.cli import text
-from retentia.orchestration.stages.catalogue import named_settings, named_stages
-from retentia.orchestration.stages.description import (
+from retentia.orchestration.stages.catalogue import (
     Table,
     documentation,
+    named_settings,
+    named_stages,
     parameter_tables,
     settings_tables,
 )
-from retentia.orchestration.stages.lookup import built_in_stages, target_of
-from retentia.orchestration.stages.plugins import installed_plugins
+from retentia.orchestration.stages.lookup import built_in_stages, installed_plugins, target_of
 from retentia.orchestration.stages.signature import Signature, read_signature
 
 

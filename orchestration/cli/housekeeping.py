@@ -10,7 +10,7 @@ from rich.filesize import decimal
 from retentia.orchestration.cli import text
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.records.recorder import Backlog, replays
-from retentia.orchestration.store import presence
+from retentia.orchestration.store import leases
 from retentia.orchestration.store.collection import Garbage, find_garbage, remove_garbage
 from retentia.orchestration.store.storage import check_format
 from retentia.orchestration.workspace import Workspace
@@ -38,7 +38,7 @@ def sync(workspace: Workspace, runs: Sequence[str]) -> int:
 def gc(workspace: Workspace, last: int | None, keep: Sequence[str], *, dry_run: bool) -> None:
     _require_store(workspace)
     runs = workspace.runs
-    with contextlib.nullcontext() if dry_run else presence.collecting(runs):
+    with contextlib.nullcontext() if dry_run else leases.collecting(runs):
         known = [info.run_id for info in runs.newest_first()]
         kept = {runs.find(run).run_id for run in keep}
         kept |= set(known if last is None and not keep else known[: last or 0])

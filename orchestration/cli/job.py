@@ -10,7 +10,7 @@ from retentia.orchestration.execution.driver import Conditions
 from retentia.orchestration.jobs.bundle import OWN_FOLDER, Job
 from retentia.orchestration.jobs.variables import adopt_variables
 from retentia.orchestration.redaction import SECRETS
-from retentia.orchestration.stages.plugins import installed_plugins
+from retentia.orchestration.stages.lookup import installed_plugins
 from retentia.orchestration.workspace import Workspace
 
 

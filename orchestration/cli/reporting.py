@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from retentia.orchestration.cli import text
-from retentia.orchestration.cli.destination import replacing
+from retentia.orchestration.cli.querying import replacing
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.records import database
 from retentia.orchestration.records.asking import catch_up

@@ -8,12 +8,11 @@ from retentia.orchestration.cli import text
 from retentia.orchestration.cli.progress import LiveProgress, PlainProgress
 from retentia.orchestration.cli.summary import print_summary
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.execution.campaign import Campaign
 from retentia.orchestration.execution.driver import Conditions, drive
+from retentia.orchestration.execution.graph import Campaign
 from retentia.orchestration.execution.hardware import grant, guess_this_machine
-from retentia.orchestration.planning.forecast import Forecast
+from retentia.orchestration.planning.forecast import Forecast, Reasons
 from retentia.orchestration.planning.planner import Planner
-from retentia.orchestration.planning.reasons import Reasons
 from retentia.orchestration.planning.steps import Step, Trial
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.request import Request

@@ -17,9 +17,8 @@ from unittest.mock import patch
 
 import ray
 
-from retentia.orchestration.errors import UsageError
+from retentia.orchestration.errors import UsageError, cluster_error
 from retentia.orchestration.execution.hardware import Machine
-from retentia.orchestration.execution.refusals import cluster_error
 
 _QUIET: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
 _FOR_BUSY_MACHINES = {

@@ -27,8 +27,7 @@ from ray.train.v2.api.exceptions import TrainingFailedError, WorkerGroupError
 
 from retentia.orchestration.execution import worker
 from retentia.orchestration.execution.messages import Outcome, Task
-from retentia.orchestration.execution.outbox import Post
-from retentia.orchestration.execution.printed import Printed
+from retentia.orchestration.execution.outbox import Post, Printed
 from retentia.orchestration.redaction import SECRETS
 
 Lost = Callable[[str, BaseException], Outcome]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.execution.campaign import Campaign
+from retentia.orchestration.execution.graph import Campaign
 from retentia.orchestration.execution.journal import Journal
 from retentia.orchestration.execution.launcher import Launcher
 from retentia.orchestration.execution.scheduler import Scheduler
@@ -17,7 +17,7 @@ from retentia.orchestration.planning.forecast import Forecast
 from retentia.orchestration.planning.planner import Planner
 from retentia.orchestration.records.recorder import Recorder
 from retentia.orchestration.redaction import SECRETS
-from retentia.orchestration.store import presence
+from retentia.orchestration.store import leases
 from retentia.orchestration.store.events import (
     Event,
     RunFinished,
@@ -84,7 +84,7 @@ def drive(
         recorder = Recorder(workspace, display.say) if conditions.records else None
         if recorder:
             stack.callback(recorder.close)
-        stack.enter_context(presence.running(workspace.runs, run_id))
+        stack.enter_context(leases.running(workspace.runs, run_id))
         stack.callback(launcher.close)
         launcher.keep_inputs(step for _, step in forecast.to_run.values())
         launcher.check_hardware(forecast.to_run.values())

@@ -2,21 +2,25 @@
 
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Protocol
 
 from retentia.orchestration.execution.journal import Journal
 from retentia.orchestration.planning.steps import Step, Trial
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.events import (
+    Event,
     PlannedStage,
     RunStatus,
     StageChanged,
     StageStatus,
+    SweepInfo,
     TrialFinished,
     TrialPlanned,
 )
 from retentia.orchestration.store.manifest import Manifest
+from retentia.orchestration.store.state import RunState
 
 Claim = tuple[int, str]  # a trial's number, and a stage's name in it
 
@@ -201,3 +205,36 @@ def _planned(number: int, trial: Trial) -> TrialPlanned:
         ],
         left_out=trial.left_out(),
     )
+
+
+class Campaign(Protocol):
+    @property
+    def opening(self) -> Sequence[Trial]:
+        """The trials that the run starts with, numbered from 0."""
+
+    @property
+    def foreseen(self) -> Sequence[Trial]:
+        """Samples of those that may follow, so that their mistakes and files are found early."""
+
+    @property
+    def info(self) -> SweepInfo | None: ...
+
+    def spec_text(self) -> str:
+        """The spec as the run records it."""
+
+    def steer(self, graph: Graph, state: RunState, news: Sequence[Event]) -> None:
+        """Add and drop trials. The run ends when none is open and there is no more news."""
+
+
+class SingleTrial:
+    foreseen = ()
+    info = None
+
+    def __init__(self, trial: Trial) -> None:
+        self.opening = [trial]
+
+    def spec_text(self) -> str:
+        return self.opening[0].spec.text()
+
+    def steer(self, graph: Graph, state: RunState, news: Sequence[Event]) -> None:
+        pass

@@ -11,7 +11,7 @@ from retentia.orchestration.execution.graph import Graph, Work
 from retentia.orchestration.execution.journal import Journal
 from retentia.orchestration.execution.launcher import Launcher
 from retentia.orchestration.execution.messages import Delivery, Outcome
-from retentia.orchestration.execution.printed import Printed
+from retentia.orchestration.execution.outbox import Printed
 from retentia.orchestration.planning.freshness import doubtful_outputs, find_output
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.events import Logged

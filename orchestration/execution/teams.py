@@ -13,7 +13,7 @@ from ray.exceptions import RayError
 from ray.util.placement_group import PlacementGroup
 
 from retentia.orchestration.execution.messages import Task
-from retentia.orchestration.execution.printed import Printed
+from retentia.orchestration.execution.outbox import Printed
 from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.storage import open_storage
 

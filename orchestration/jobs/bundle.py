@@ -10,7 +10,7 @@ from retentia.orchestration.planning.planner import Planner
 from retentia.orchestration.planning.snapshot import write_sources
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.request import Request
-from retentia.orchestration.stages.plugins import Plugin, installed_plugins
+from retentia.orchestration.stages.lookup import Plugin, installed_plugins
 from retentia.orchestration.store.manifest import Stored
 
 OWN_FOLDER = "retentia-job"  # no module can have this name

@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from retentia.orchestration.errors import UsageError
-from retentia.orchestration.execution.refusals import cluster_error
+from retentia.orchestration.errors import UsageError, cluster_error
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.damage import read_record
 from retentia.orchestration.store.folder_storage import FolderStorage, write_whole

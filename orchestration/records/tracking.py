@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any
 
 from retentia.orchestration.digests import digest_value
+from retentia.orchestration.records.duckdb_replay import typed_text
 from retentia.orchestration.records.mlflow_process import CLIENT
-from retentia.orchestration.records.results_view import typed_text
 from retentia.orchestration.store.events import Point
 from retentia.orchestration.workspace import Workspace
 

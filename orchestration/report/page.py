@@ -7,18 +7,18 @@ from importlib import resources
 from jinja2 import Environment, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from retentia.orchestration.report import answers, curves, differences, overview, plane, sweeps
+from retentia.orchestration.report import curves, plane, runs, sweeps
 from retentia.orchestration.report.figures import Panel
 from retentia.orchestration.report.selection import Selection
 
 _SECTIONS = {
-    "Overview": overview.panels,
+    "Overview": runs.overview_panels,
     "CR and RR": plane.panels,
     "Sequences": curves.sequence_panels,
     "Training": curves.training_panels,
     "Sweeps": sweeps.panels,
-    "Differences": differences.panels,
-    "Answers": answers.panels,
+    "Differences": runs.difference_panels,
+    "Answers": runs.answer_panels,
 }
 
 

@@ -1,11 +1,120 @@
-"""A sweep's trials as a table, beside the effects of its parameters."""
+"""A sweep's trials as a table, and how a final metric moves with each swept parameter."""
+
+import math
+from statistics import fmean, median
+from typing import Any
 
 from retentia.orchestration.records.database import identifier
-from retentia.orchestration.records.labels import short_value
-from retentia.orchestration.report.effects import effect_plots
-from retentia.orchestration.report.figures import Panel, Plot, table
-from retentia.orchestration.report.selection import Run, Selection
+from retentia.orchestration.records.labels import short_keys, short_value, trial_label
+from retentia.orchestration.report.figures import (
+    COLOURS,
+    INK,
+    Panel,
+    Plot,
+    Plotly,
+    axis,
+    finite,
+    hover,
+    label,
+    table,
+)
+from retentia.orchestration.report.selection import Row, Run, Selection
 from retentia.orchestration.sweeps.ranking import PHASE
+
+_MOST_METRICS = 12
+_MOST_LEVELS, _BINS = 12, 8
+_ACROSS = 3
+_NOTE = (
+    "A dot is a finished trial with a finite value, and a diamond the mean of a value, or of an "
+    "eighth of the trials where a number takes many. The percentage is the share of the metric's "
+    "variance that lies between those means; it ignores interactions. Test trials are left out."
+)
+
+
+def effect_plots(run: Run, metrics: list[str], rows: list[Row], sql: str) -> list[Plot]:
+    done = [row for row in rows if row["status"] == "done" and row.get(PHASE) != "test"]
+    done.sort(key=lambda row: row["trial"])
+    plots: list[Plot] = []
+    for metric in metrics:
+        scored = [row for row in done if finite(row[metric]) is not None]
+        keys = [key for key in run.keys if len({repr(row[key]) for row in scored}) > 1]
+        if keys and len({row[metric] for row in scored}) > 1 and len(plots) < _MOST_METRICS:
+            plots.append(_plot(run, metric, keys, scored, sql))
+    return plots
+
+
+def explained(groups: list[list[float]]) -> float:
+    """η²: the sum of squares between the groups, as a share of the whole."""
+    scale = max(abs(value) for group in groups for value in group)  # or the squares may overflow
+    groups = [[value / scale for value in group] for group in groups]
+    mean = fmean(value for group in groups for value in group)
+    whole = sum((value - mean) ** 2 for group in groups for value in group)
+    return sum(len(group) * (fmean(group) - mean) ** 2 for group in groups) / whole
+
+
+def _plot(run: Run, metric: str, keys: list[str], rows: list[Row], sql: str) -> Plot:
+    down = math.ceil(len(keys) / _ACROSS)
+    grid = {"rows": down, "columns": min(len(keys), _ACROSS), "pattern": "independent"}
+    layout: Plotly = {"grid": grid | {"xgap": 0.15}, "height": 40 + 340 * down, "showlegend": False}
+    traces: list[Plotly] = []
+    ys = [row[metric] for row in rows]
+    texts = [hover(f"trial {x['trial']}", trial_label(run.swept[x["trial"]])) for x in rows]
+    for at, (key, name) in enumerate(short_keys(keys).items()):
+        values = [row[key] for row in rows]
+        is_range = len(set(map(repr, values))) > _MOST_LEVELS and all(map(_is_number, values))
+        xs, groups, settings = _along_a_range(values) if is_range else _by_level(values)
+        if len(groups) < len(rows):
+            name += f" ({explained([[ys[i] for i in own] for own in groups.values()]):.0%})"
+        number = str(at + 1) if at else ""
+        layout[f"xaxis{number}"] = axis(name, **settings)
+        layout[f"yaxis{number}"] = axis("" if at % _ACROSS else metric)
+        place = {"xaxis": f"x{number}", "yaxis": f"y{number}"}
+        dots = {"color": COLOURS[0], "opacity": 0.5, "size": 8 if len(rows) < 100 else 4}
+        means = [finite(sum(ys[i] / len(own) for i in own)) for own in groups.values()]
+        traces += [
+            {"x": list(map(finite, xs)), "y": list(map(finite, ys)), "mode": "markers"}
+            | {"marker": dots, "hovertext": texts, "hoverinfo": "y+text", **place},
+            {"x": list(groups), "y": means, "hoverinfo": "y", **place}
+            | {"mode": "lines+markers" if is_range else "markers"}
+            | {"marker": {"symbol": "diamond", "size": 11, "color": INK}},
+        ]
+    title = f"Effects on {metric} in {run.title}"
+    return Plot(title=title, sql=sql, note=_NOTE, traces=traces, layout=layout)
+
+
+# Each trial's x, the trials that each mean covers by its x, and the axis's settings.
+Placement = tuple[list[float], dict[float, list[int]], Plotly]
+
+
+def _by_level(values: list[Any]) -> Placement:
+    ordered = sorted(values) if all(map(_is_number, values)) else values
+    levels = {repr(value): value for value in ordered}
+    places = {level: at for at, level in enumerate(levels)}
+    groups: dict[float, list[int]] = {at: [] for at in places.values()}
+    xs = []
+    for index, value in enumerate(values):
+        groups[places[repr(value)]].append(index)
+        xs.append(places[repr(value)] + 0.3 * (index * 0.618 % 1 - 0.5))  # spread, to be seen
+    names = [label(short_value(value), 28) for value in levels.values()]
+    ticks = {"tickvals": list(groups), "ticktext": names, "showgrid": False}
+    return xs, groups, ticks | {"range": [-0.5, len(groups) - 0.5]}
+
+
+def _along_a_range(values: list[float]) -> Placement:
+    ordered = sorted(values)
+    bins = {value: rank * _BINS // len(values) for rank, value in enumerate(ordered)}
+    members: dict[int, list[int]] = {}
+    for index in sorted(range(len(values)), key=values.__getitem__):
+        members.setdefault(bins[values[index]], []).append(index)
+    groups = {values[own[len(own) // 2]]: own for own in members.values()}
+    is_wide = (
+        ordered[0] > 0 and ordered[-1] > 30 * ordered[0] and fmean(values) > 1.5 * median(values)
+    )
+    return values, groups, {"type": "log", "dtick": 1} if is_wide else {}
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def panels(selection: Selection) -> list[Panel]:

@@ -10,8 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from retentia.orchestration.errors import suggest
 from retentia.orchestration.redaction import SECRETS
-from retentia.orchestration.spec.document import Document
-from retentia.orchestration.spec.interpolation import resolve
+from retentia.orchestration.spec.document import Document, resolve
 from retentia.orchestration.spec.yaml_text import KeyPath, dump
 
 _STAGE_NAME = re.compile(r"\w[\w\-]*")

@@ -1,18 +1,57 @@
-"""Finds a stage's function from what a spec writes after `uses`."""
+"""Finds a stage's function from what a spec writes after `uses`.
+
+Installed packages add stages through the entry point group `retentia.stages`.
+"""
 
 import importlib
 import re
 import sys
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cache
-from importlib import resources
+from importlib import metadata, resources
 from pathlib import Path
 from types import ModuleType
 
 from retentia.orchestration.errors import UsageError, suggest
 from retentia.orchestration.stages.declaration import ATTRIBUTE
-from retentia.orchestration.stages.plugins import installed_plugins
+
+GROUP = "retentia.stages"
+
+
+@dataclass(frozen=True)
+class Plugin:
+    package: str
+    target: str  # as the package wrote it, which should be module:function
+
+
+@dataclass(frozen=True)
+class Plugins:
+    stages: dict[str, list[Plugin]]  # several packages may claim a name
+    unreadable: list[str]  # a message for each package whose entry points cannot be read
+
+
+@cache
+def installed_plugins() -> Plugins:
+    """Imports nothing. Of two copies of a package, the first on the import path counts."""
+    stages, unreadable, seen = defaultdict(list), [], set()
+    for package in metadata.distributions():
+        try:
+            if GROUP not in (package.read_text("entry_points.txt") or ""):
+                continue
+            entries = package.entry_points.select(group=GROUP)
+        except (TypeError, ValueError) as error:
+            unreadable.append(f"the entry points of '{package.name}' cannot be read: {error}")
+            continue
+        if package.name not in seen:
+            seen.add(package.name)
+            for entry in entries:
+                target = re.sub(r"\s|\[.*\]", "", entry.value)  # the format allows extras
+                stages[entry.name].append(Plugin(package.name, target))
+    return Plugins(dict(sorted(stages.items())), unreadable)
+
 
 _BUILT_IN = "retentia.pipelines"
 TARGET = re.compile(r"\w+(\.\w+)*:\w+")  # module:name

@@ -1,25 +1,122 @@
-"""Runs in the store.
+"""Runs in the store, and whether their drivers are still there.
 
 runs/<run>/run.json
 runs/<run>/cancel                  asks its driver to stop
 runs/<run>/events/<number>.jsonl   never changed once written
 heartbeats/<run>                   removed when its driver ends
+
+The events that a killed driver could not write are worked out from what the store holds. They are
+never stored: a driver that was only suspended can go on.
 """
 
 import contextlib
+import os
 import re
+import socket
+import time
 import uuid
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from functools import cache
+from pathlib import Path
+
+import psutil
+from pydantic import PositiveInt
 
 from retentia.orchestration.errors import UsageError, suggest
 from retentia.orchestration.store.damage import read_lines, read_record, report_damage
-from retentia.orchestration.store.events import Event, LostRunInfo, RunInfo, decode_event
-from retentia.orchestration.store.heartbeat import Heartbeat
+from retentia.orchestration.store.events import (
+    Event,
+    LostRunInfo,
+    RunFinished,
+    RunInfo,
+    StageChanged,
+    TrialFinished,
+    decode_event,
+)
+from retentia.orchestration.store.manifest import Manifest, Stored
 from retentia.orchestration.store.outputs import Outputs
-from retentia.orchestration.store.settling import settle
-from retentia.orchestration.store.state import RunState
+from retentia.orchestration.store.state import RunState, StageState
 from retentia.orchestration.store.storage import Storage
+
+HEARTBEAT_SECONDS = 5.0
+_SILENT_SECONDS = 60.0  # after which a driver counts as gone; clocks must agree better than this
+
+
+class Heartbeat(Stored):
+    time: float
+    machine: str
+    process: PositiveInt
+
+    @classmethod
+    def now(cls) -> "Heartbeat":
+        return cls(time=time.time(), machine=_machine(), process=os.getpid())
+
+    def is_alive(self) -> bool:
+        """On the driver's own machine its process tells, however long it has been silent."""
+        if self.machine != _machine():
+            return time.time() - self.time <= _SILENT_SECONDS
+        try:
+            process = psutil.Process(self.process)
+            # A process that began after the last beat has only inherited the id.
+            return process.status() != "zombie" and process.create_time() < self.time + 2
+        except psutil.Error as error:
+            return not isinstance(error, psutil.NoSuchProcess)
+
+
+@cache
+def _machine() -> str:
+    """Names a space of process ids: containers may share a host name and have their own."""
+    try:
+        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot} {Path('/proc/self/ns/pid').readlink()}"
+    except OSError:
+        return socket.gethostname()
+
+
+def settle(state: RunState, outputs: Outputs, last_seen: float) -> Iterator[Event]:
+    """The caller applies each event to `state` before it takes the next."""
+    if state.status != "running":
+        return
+    ended = max([last_seen, state.info.started_at, *(stage.now.time for stage in state.stages())])
+    for number, trial in state.trials.items():
+        for stage in trial.stages.values():
+            if stage.now.status not in ("pending", "running"):
+                continue
+            if manifest := _made_by(state, stage, outputs):
+                yield from _finished(state, stage.now, manifest, outputs)
+            else:
+                yield stage.now.model_copy(update={"status": "cancelled", "time": ended})
+        if trial.status == "running":
+            whole = all(stage.succeeded for stage in trial.stages.values())
+            yield TrialFinished(time=ended, trial=number, status="done" if whole else "interrupted")
+    yield RunFinished(time=ended, status="interrupted")
+
+
+def _made_by(state: RunState, stage: StageState, outputs: Outputs) -> Manifest | None:
+    for _, manifest in outputs.generations(stage.planned.key):
+        if manifest.run_id == state.info.run_id:
+            return manifest
+    return None
+
+
+def _finished(
+    state: RunState, now: StageChanged, manifest: Manifest, outputs: Outputs
+) -> Iterator[Event]:
+    made, attempt = manifest.provenance, manifest.attempt
+    assert made is not None
+    known = state.attempts.get(attempt)
+    change = {"attempt": attempt, "node": made.host, "error": None, "time": manifest.published_at}
+    if known and known.published:  # another of the run's stages shares it
+        change |= {"status": "cached", "attempts": 0}
+    else:
+        change["attempts"] = now.attempts + (now.attempt != attempt)
+        yield now.model_copy(update=change | {"status": "running", "time": made.started_at})
+        yield from outputs.records(attempt)[known.batches if known else 0 :]
+        yield outputs.announce(manifest)
+        change["status"] = "done"
+    yield now.model_copy(update=change | {"seconds": made.seconds})
+
 
 _BATCH = re.compile(r"[0-9]{8}\.jsonl")
 

@@ -9,8 +9,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from retentia.orchestration.errors import suggest
-from retentia.orchestration.spec.document import Document, key_path
-from retentia.orchestration.spec.interpolation import resolve_sweep
+from retentia.orchestration.spec.document import Document, key_path, resolve_sweep
 from retentia.orchestration.spec.limits import MOST_TRIALS
 from retentia.orchestration.spec.schema import Section, read_section
 from retentia.orchestration.spec.yaml_text import KeyPath

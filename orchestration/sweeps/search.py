@@ -1,21 +1,51 @@
-"""A sampled search: keeps a few points running, and stops those that fall behind."""
+"""A sampled search: keeps a few points running, and stops those that fall behind.
+
+What it has drawn and decided is kept in the store, so that it goes on where it stopped:
+
+searches/<search>/<number>.json
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from retentia.orchestration.digests import digest_value
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.graph import Graph
 from retentia.orchestration.planning.forecast import run_checks
 from retentia.orchestration.planning.steps import Trial
+from retentia.orchestration.store.damage import read_record
 from retentia.orchestration.store.events import Event, Logged, StageChanged
+from retentia.orchestration.store.manifest import Stored
 from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.state import RunState
-from retentia.orchestration.sweeps.ledger import Draw, Ledger
+from retentia.orchestration.store.storage import Storage
 from retentia.orchestration.sweeps.points import Point, TrialMaker
+from retentia.orchestration.sweeps.pruning import Pruner
 from retentia.orchestration.sweeps.ranking import missing_metric, standings
-from retentia.orchestration.sweeps.referee import Referee
 from retentia.orchestration.sweeps.studies import Sampling
+
+
+class Draw(Stored):
+    params: dict[str, int | float]  # for a choice, its position
+    verdict: Literal["open", "kept", "pruned"] = "open"
+    curve: list[tuple[int, float]] = []  # of a pruned one: what the pruner was told
+
+
+class Ledger:
+    def __init__(self, storage: Storage, search: str) -> None:
+        self._storage = storage
+        self._search = search
+
+    def read(self, number: int) -> Draw | None:
+        return read_record(self._storage, self._name(number), Draw.model_validate_json)
+
+    def write(self, number: int, draw: Draw) -> None:
+        self._storage.write(self._name(number), draw.encode())
+
+    def _name(self, number: int) -> str:
+        return f"searches/{self._search}/{number:06}.json"
+
 
 _POINTS_TO_LOG_IT = 3  # an objective may be absent from a point, but not from this many in a row
 
@@ -43,7 +73,7 @@ class Search:
         self._maker = maker
         self._search = settings.search
         self._sampling = Sampling(settings.search, settings.space, len(settings.objectives))
-        self._referee = Referee(outputs, settings) if settings.prune else None
+        self._pruner = Pruner(outputs, settings) if settings.prune else None
         self._ledger = Ledger(outputs.storage, self._identity())
         self._open: list[_Candidate] = []
         self._drawn = self._done = 0
@@ -61,8 +91,8 @@ class Search:
             if isinstance(event, StageChanged) and event.status == "failed":
                 if state.trials[event.trial].stages[event.stage].planned.key in self._shared:
                     self._budget = 0  # every further draw would be blind, and stay in the ledger
-            elif isinstance(event, Logged) and self._referee:
-                self._referee.notice(event)
+            elif isinstance(event, Logged) and self._pruner:
+                self._pruner.notice(event)
         for candidate in list(self._open) if news else ():
             self._watch(candidate, graph, state)
             if _has_ended(candidate, state):
@@ -98,17 +128,17 @@ class Search:
             return
         candidate.trials = [graph.add(trial) for trial in trials]
         self.points |= dict.fromkeys(candidate.trials, point)
-        if candidate.draw.verdict == "pruned" and self._referee:
-            self._referee.recall(number, point, candidate.draw.curve)
+        if candidate.draw.verdict == "pruned" and self._pruner:
+            self._pruner.recall(number, point, candidate.draw.curve)
             self._prune(candidate, graph)
 
     def _watch(self, candidate: _Candidate, graph: Graph, state: RunState) -> None:
-        if self._referee is None or candidate.pruned:
+        if self._pruner is None or candidate.pruned:
             return
         # A point that an earlier run kept stays, though the curves now come in another order.
         keep = candidate.draw.verdict == "kept" or _has_ended(candidate, state)
         watched = (candidate.number, candidate.point, state, candidate.trials[0])
-        if self._referee.is_behind(*watched, to_the_end=keep) and not keep:
+        if self._pruner.is_behind(*watched, to_the_end=keep) and not keep:
             self._prune(candidate, graph)
 
     def _prune(self, candidate: _Candidate, graph: Graph) -> None:
@@ -121,8 +151,8 @@ class Search:
         number, draw, objectives = candidate.number, candidate.draw, self._maker.settings.objectives
         (standing,) = standings(state, candidate.trials)
         self._sampling.tell(number, standing.costs(objectives), pruned=candidate.pruned)
-        if draw.verdict == "open" and candidate.pruned and self._referee:
-            curve = self._referee.told(number, candidate.point)
+        if draw.verdict == "open" and candidate.pruned and self._pruner:
+            curve = self._pruner.told(number, candidate.point)
             self._ledger.write(number, Draw(params=draw.params, verdict="pruned", curve=curve))
         if set(standing.statuses) != {"done"}:
             return

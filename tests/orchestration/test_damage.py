@@ -18,7 +18,7 @@ from retentia.orchestration.records.duckdb_replay import DuckDBReplay
 from retentia.orchestration.records.recorder import Cursor
 from retentia.orchestration.store.leases import Leases
 from retentia.orchestration.store.outputs import new_attempt
-from retentia.orchestration.sweeps.ledger import Draw, Ledger
+from retentia.orchestration.sweeps.search import Draw, Ledger
 from retentia.orchestration.workspace import Workspace
 from tests.project import released_project
 

@@ -2,7 +2,7 @@ import pytest
 
 from retentia.orchestration.cli import catalogue, running
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.planning import reasons
+from retentia.orchestration.planning import forecast
 from retentia.orchestration.request import Request
 from retentia.orchestration.workspace import Workspace
 
@@ -139,7 +139,7 @@ def test_plan_names_the_field_that_changed(plan, method, reason):
         plan(SPEC, f"vars.method={each}").steps["build"].options.keyed()["method"]
         for each in ("{name: saw, options: {teeth: 8, grip: 1}}", method)
     )
-    assert list(reasons._option_changes("method", old, new)) == [reason]
+    assert list(forecast._option_changes("method", old, new)) == [reason]
 
 
 def test_the_catalogue_spells_out_the_fields_of_a_model(campaign, capsys, monkeypatch):

@@ -9,9 +9,10 @@ import pytest
 from retentia.orchestration import Context, stage
 from retentia.orchestration.cli.catalogue import stages
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.stages.catalogue import named_settings, named_stages
-from retentia.orchestration.stages.description import (
+from retentia.orchestration.stages.catalogue import (
     documentation,
+    named_settings,
+    named_stages,
     parameter_tables,
     settings_tables,
 )

@@ -8,8 +8,7 @@ from omegaconf import OmegaConf, errors
 
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.spec import yaml_text
-from retentia.orchestration.spec.document import Document
-from retentia.orchestration.spec.interpolation import resolve
+from retentia.orchestration.spec.document import Document, resolve
 
 VARIABLES = {
     "n": 3,

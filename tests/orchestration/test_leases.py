@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from retentia.orchestration.errors import UsageError
-from retentia.orchestration.store import presence
-from retentia.orchestration.store.heartbeat import Heartbeat
+from retentia.orchestration.store import leases
 from retentia.orchestration.store.leases import Leases
+from retentia.orchestration.store.runs import Heartbeat
 from retentia.orchestration.workspace import Workspace
 
 
@@ -37,9 +37,9 @@ def test_a_lease_from_another_machine_expires_with_its_heartbeat(runs, silent_fo
 
 def test_a_run_does_not_start_during_gc(runs):
     with (
-        presence.collecting(runs),
+        leases.collecting(runs),
         pytest.raises(UsageError, match="gc"),
-        presence.running(runs, "run"),
+        leases.running(runs, "run"),
     ):
         pass
     assert runs.alive() == []

@@ -8,7 +8,7 @@ from retentia.orchestration.cli import catalogue
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.jobs.bundle import Job, pack
 from retentia.orchestration.request import Request
-from retentia.orchestration.stages.plugins import installed_plugins
+from retentia.orchestration.stages.lookup import installed_plugins
 from retentia.orchestration.workspace import Workspace
 
 ENTRIES = {

@@ -7,9 +7,8 @@ from retentia.orchestration import shipped_file
 from retentia.orchestration.cli import copying, running
 from retentia.orchestration.json_schema import spec_schema
 from retentia.orchestration.request import Request
-from retentia.orchestration.spec.document import Document
+from retentia.orchestration.spec.document import Document, resolve
 from retentia.orchestration.spec.files import read_chain, shipped_specs
-from retentia.orchestration.spec.interpolation import resolve
 from retentia.orchestration.stages.catalogue import named_stages
 from retentia.orchestration.workspace import Workspace
 

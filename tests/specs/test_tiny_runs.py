@@ -4,8 +4,7 @@ import json
 
 import pytest
 
-from retentia.orchestration.spec.document import Document, Override
-from retentia.orchestration.spec.interpolation import resolve
+from retentia.orchestration.spec.document import Document, Override, resolve
 from tests.specs.shrinking import RUNNABLE, shrunk_project
 
 # A spec and its overrides, by name.

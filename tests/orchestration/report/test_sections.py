@@ -6,9 +6,9 @@ import pytest
 
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.records import database
-from retentia.orchestration.report.effects import explained
 from retentia.orchestration.report.page import gather
 from retentia.orchestration.report.selection import Selection
+from retentia.orchestration.report.sweeps import explained
 from tests.histories import awkward_runs, record, scores, stage
 from tests.project import imported
 

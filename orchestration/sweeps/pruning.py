@@ -19,7 +19,7 @@ class _Curve:
     points: list[tuple[int, float]] = field(default_factory=list)
 
 
-class Referee:
+class Pruner:
     """Points compete within their test group only, so that every group keeps a winner."""
 
     def __init__(self, outputs: Outputs, settings: SweepSettings) -> None:

@@ -1,10 +1,11 @@
-"""The runs, and each one's graph."""
+"""The report's tables of runs: each one's graph, what differs between two, and the answers."""
 
 from collections.abc import Mapping
 from graphlib import CycleError, TopologicalSorter
 
 from retentia.orchestration.durations import duration
-from retentia.orchestration.records.queries import FINAL
+from retentia.orchestration.records.database import literal
+from retentia.orchestration.records.queries import ANSWERS, FINAL
 from retentia.orchestration.report.figures import Graph, Node, Panel, table
 from retentia.orchestration.report.selection import Row, Run, Selection, grouped
 
@@ -13,7 +14,7 @@ _STATUSES = ("failed", "running", "pending", "done", "cached", "cancelled", "ski
 _MOST_FAILURES = 500
 
 
-def panels(selection: Selection) -> list[Panel]:
+def overview_panels(selection: Selection) -> list[Panel]:
     graphs = [_graph(selection, run) for run in selection.runs.values()]
     drawn = Panel([x for x in graphs if x.nodes])
     return [_runs(selection), drawn, _final_metrics(selection), _failures(selection)]
@@ -98,3 +99,66 @@ def _summary(rows: list[Row]) -> str:
     if spent:
         return f"{counts} · {duration(spent)}"
     return f"{counts} · saved {duration(saved)}" if saved else counts
+
+
+def difference_panels(selection: Selection) -> list[Panel]:
+    """Each run is set against the one before it, of the same name if there is one."""
+    runs = list(selection.runs.values())
+    tables = []
+    for at, later in enumerate(runs[:-1], 1):
+        earlier = next((run for run in runs[at:] if run.name == later.name), runs[at])
+        sql = _query(earlier, later)
+        if rows := selection.rows(sql):
+            note = "A sweep shows every value of an option, and a metric's mean over its trials."
+            title = f"From {earlier.title} to {later.title}"
+            tables.append(table(title, sql, rows, note if earlier.swept or later.swept else ""))
+    return [Panel(tables)]
+
+
+def _query(earlier: Run, later: Run) -> str:
+    both = f"run_id IN ({literal(earlier.id)}, {literal(later.id)})"
+    return f"""\
+WITH finals AS (
+    SELECT run_id, trial, stage, name, {FINAL} AS value
+    FROM metrics JOIN stages USING (run_id, trial, stage)
+    WHERE {both} AND status IN ('done', 'cached') GROUP BY ALL
+), facts AS (
+    SELECT run_id, 'run' AS kind, NULL AS stage, 'commit' AS name, git_commit AS value
+    FROM runs WHERE {both}
+    UNION SELECT run_id, 'stage', stage, 'uses', uses FROM stages WHERE {both}
+    UNION SELECT run_id, 'option', stage, name, value FROM params WHERE {both}
+    UNION SELECT run_id, 'metric', stage, name, printf('%.6g', avg(value))
+    FROM finals GROUP BY run_id, stage, name
+    UNION SELECT run_id, 'stage', stage, 'key',
+        if(count(DISTINCT key) = 1, min(key), md5(string_agg(DISTINCT key ORDER BY key)))[:12]
+    FROM stages WHERE {both} GROUP BY run_id, stage
+)
+SELECT kind, stage, name,
+       string_agg(value, ', ' ORDER BY value) FILTER ({earlier.condition}) AS earlier,
+       string_agg(value, ', ' ORDER BY value) FILTER ({later.condition}) AS later,
+       if(kind = 'metric', try_cast(later AS DOUBLE) - try_cast(earlier AS DOUBLE), NULL) AS change
+FROM facts GROUP BY kind, stage, name HAVING earlier IS DISTINCT FROM later
+ORDER BY list_position(['option', 'metric', 'stage', 'run'], kind), stage, name"""
+
+
+_MOST_ROWS = 3000  # of a run
+
+
+def answer_panels(selection: Selection) -> list[Panel]:
+    tables = []
+    for run in selection.runs.values():
+        sql = f"""\
+SELECT * EXCLUDE (run_id{"" if run.swept else ", trial"}), count(*) OVER () AS total
+FROM ({ANSWERS} AND {run.condition})
+ORDER BY after_score, with_context_score DESC, before_score DESC, edit DESC, trial, stage, question
+LIMIT {_MOST_ROWS}"""
+        if rows := selection.rows(sql):
+            total = rows[0]["total"]
+            note = "Failures come first."
+            if total > len(rows):
+                note += (
+                    f" These are {len(rows):,} of {total:,}; without its LIMIT, the SQL has all."
+                )
+            shown = [{name: x for name, x in row.items() if name != "total"} for row in rows]
+            tables.append(table(f"Answers of {run.title}", sql, shown, note))
+    return [Panel(tables)]
