@@ -10,10 +10,10 @@ from typing import Any, Literal
 
 from retentia.orchestration.errors import UsageError, cluster_error
 from retentia.orchestration.redaction import SECRETS
-from retentia.orchestration.store.damage import read_record
 from retentia.orchestration.store.folder_storage import FolderStorage, write_whole
 from retentia.orchestration.store.manifest import Stored
 from retentia.orchestration.store.runs import fits
+from retentia.orchestration.store.storage import read_record
 from retentia.orchestration.workspace import Workspace
 
 _ENTRYPOINT = "python -m retentia.orchestration.cli.job"

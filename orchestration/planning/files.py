@@ -28,9 +28,8 @@ from retentia.orchestration.digests import (
 )
 from retentia.orchestration.errors import suggest
 from retentia.orchestration.planning.urls import RemoteInput
-from retentia.orchestration.store.damage import read_record
 from retentia.orchestration.store.folders import make_executable
-from retentia.orchestration.store.storage import URL, Storage
+from retentia.orchestration.store.storage import URL, Storage, read_record
 
 SMALL_BYTES = 32 * 2**20  # up to this size, an input is copied into the run's snapshot
 

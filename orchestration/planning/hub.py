@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from retentia.orchestration.digests import digest_value
-from retentia.orchestration.store.damage import read_record
 from retentia.orchestration.store.folder_storage import FolderStorage, write_whole
 from retentia.orchestration.store.manifest import Stored
+from retentia.orchestration.store.storage import read_record
 
 HUB_NAME = re.compile(r"(?P<name>\w[\w.\-]*(/\w[\w.\-]*)?)(@(?P<revision>[\w.\-/]+))?")
 _DATASET = "datasets/"  # stands before the name of one

@@ -19,11 +19,10 @@ from pathlib import Path
 
 from retentia.orchestration.digests import digest_value
 from retentia.orchestration.store import folders
-from retentia.orchestration.store.damage import read_record, report_damage
 from retentia.orchestration.store.events import Logged, Published
 from retentia.orchestration.store.folder_storage import flush_tree, remove_path
 from retentia.orchestration.store.manifest import UNSTEADY, Link, Manifest, Provenance
-from retentia.orchestration.store.storage import Storage
+from retentia.orchestration.store.storage import Storage, read_record, report_damage
 
 RECORDS = "records.jsonl"
 MANIFEST = "manifest.json"

@@ -24,7 +24,6 @@ import psutil
 from pydantic import PositiveInt
 
 from retentia.orchestration.errors import UsageError, suggest
-from retentia.orchestration.store.damage import read_lines, read_record, report_damage
 from retentia.orchestration.store.events import (
     Event,
     LostRunInfo,
@@ -37,7 +36,7 @@ from retentia.orchestration.store.events import (
 from retentia.orchestration.store.manifest import Manifest, Stored
 from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.state import RunState, StageState
-from retentia.orchestration.store.storage import Storage
+from retentia.orchestration.store.storage import Storage, read_lines, read_record, report_damage
 
 HEARTBEAT_SECONDS = 5.0
 _SILENT_SECONDS = 60.0  # after which a driver counts as gone; clocks must agree better than this

@@ -1,16 +1,21 @@
-"""Named blobs, written whole or not at all, in a folder or at an fsspec URL."""
+"""Named blobs, written whole or not at all, in a folder or at an fsspec URL.
 
+A record that a power cut or a bad disk has left unreadable counts as missing, and is named on
+stderr once in each process.
+"""
+
+import errno
 import json
 import os
 import re
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from retentia.orchestration.digests import digest_value
 from retentia.orchestration.errors import UsageError, refuse_newer_format
-from retentia.orchestration.store.damage import report_damage
 from retentia.orchestration.store.folder_storage import FolderStorage
 from retentia.orchestration.store.url_storage import UrlStorage
 
@@ -108,3 +113,49 @@ def create_store(storage: Storage) -> None:
             f"No store can be made at {storage.location}: "
             f"{str(error.__cause__ or error).rstrip('.')}. Its bucket must exist and be writable."
         ) from None
+
+
+Record = TypeVar("Record")
+
+# What a disk says of one file. Any other error, such as a server's, is about the whole store.
+_OF_ONE_FILE = {errno.EIO, errno.EISDIR, errno.EACCES, errno.EBADMSG}
+
+
+@cache
+def report_damage(file: str) -> None:
+    shown = "".join(x if x.isprintable() else ascii(x)[1:-1] for x in file)
+    print(f"warning: {shown} is damaged, and counts as missing.", file=sys.stderr)
+
+
+def read_record(storage: Storage, name: str, parse: Callable[[bytes], Record]) -> Record | None:
+    """None where the file is missing or damaged. `parse` refuses with a `ValueError`."""
+    data = _read(storage, name)
+    try:
+        return None if data is None else parse(data)
+    except ValueError:
+        report_damage(f"{storage.location}/{name}")
+        return None
+
+
+def read_lines(
+    storage: Storage, name: str, parse: Callable[[bytes], Record]
+) -> tuple[list[Record], bool] | None:
+    """The lines that can be read, and whether they are all. None where the file is missing."""
+    if (data := _read(storage, name)) is None:
+        return None
+    records, whole = [], True
+    for line in data.split(b"\n"):
+        try:
+            records.append(parse(line))
+        except ValueError:
+            whole = False
+    return records, whole
+
+
+def _read(storage: Storage, name: str) -> bytes | None:
+    try:
+        return storage.read(name)
+    except OSError as error:
+        if error.errno in _OF_ONE_FILE:
+            return b""
+        raise

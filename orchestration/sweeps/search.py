@@ -14,12 +14,11 @@ from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.graph import Graph
 from retentia.orchestration.planning.forecast import run_checks
 from retentia.orchestration.planning.steps import Trial
-from retentia.orchestration.store.damage import read_record
 from retentia.orchestration.store.events import Event, Logged, StageChanged
 from retentia.orchestration.store.manifest import Stored
 from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.state import RunState
-from retentia.orchestration.store.storage import Storage
+from retentia.orchestration.store.storage import Storage, read_record
 from retentia.orchestration.sweeps.points import Point, TrialMaker
 from retentia.orchestration.sweeps.pruning import Pruner
 from retentia.orchestration.sweeps.ranking import missing_metric, standings
