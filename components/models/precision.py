@@ -9,22 +9,13 @@ Dtype = Literal["auto", "float32", "bfloat16"]
 
 
 def choose_dtype(dtype: Dtype, device: str) -> "torch.dtype":
-    """`auto` is bfloat16 where the device has instructions for it; emulation is slower."""
+    """`auto` is bfloat16 on a GPU that has instructions for it, and float32 everywhere else."""
     import torch
 
     if dtype == "auto":
-        dtype = "bfloat16" if _has_bfloat16(device) else "float32"
+        on_gpu = torch.device(device).type == "cuda"
+        native = on_gpu and torch.cuda.is_bf16_supported(including_emulation=False)
+        dtype = "bfloat16" if native else "float32"
     if dtype not in ("float32", "bfloat16"):
         raise ValueError(f"Unknown dtype {dtype!r}. Use auto, float32 or bfloat16.")
     return getattr(torch, dtype)
-
-
-def _has_bfloat16(device: str) -> bool:
-    import torch
-
-    from retentia.kernels.runtime.cpu import has_bfloat16
-
-    kind = torch.device(device).type
-    if kind == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return kind == "cpu" and has_bfloat16()

@@ -12,7 +12,6 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from retentia.kernels.hyper_connections.reference import Axis, GateWeights, Sublayer, gate_dtype
-from retentia.kernels.runtime.cpu import has_bfloat16
 
 
 def unfused_group(
@@ -190,4 +189,7 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 
 def _emulated(x: Tensor) -> bool:
     """Without instructions for bfloat16, a product in it is up to a hundred times as slow."""
-    return x.dtype == torch.bfloat16 and x.is_cpu and not has_bfloat16()
+    if x.dtype != torch.bfloat16 or not x.is_cpu:
+        return False
+    features = torch.cpu.get_capabilities()
+    return not (features.get("avx512_bf16") or features.get("amx_bf16"))

@@ -97,10 +97,9 @@ def test_missing_tensors_are_refused_rather_than_left_random(base):
         load_model(base)
 
 
-@pytest.mark.parametrize(
-    ("features", "expected"),
-    [({"avx2": True, "avx512_bf16": False}, torch.float32), ({"amx_bf16": True}, torch.bfloat16)],
-)
-def test_auto_is_bfloat16_only_on_a_cpu_with_instructions_for_it(features, expected, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features)
-    assert choose_dtype("auto", "cpu") == expected
+def test_auto_is_float32_on_every_cpu_and_bfloat16_on_a_gpu_that_has_it(monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"amx_bf16": True})
+    assert choose_dtype("auto", "cpu") == torch.float32
+    for native, expected in [(True, torch.bfloat16), (False, torch.float32)]:
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda native=native, **_: native)
+        assert choose_dtype("auto", "cuda:1") == expected
