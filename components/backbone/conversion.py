@@ -10,7 +10,7 @@ from retentia.components.models.attachments import find_attachment
 from retentia.components.models.manifest import MANIFEST, read_manifest, write_manifest
 from retentia.components.streaming.level_settings import ConversionSettings
 from retentia.components.streaming.levels import Levels, ffn_levels
-from retentia.components.streaming.reader import read_stream
+from retentia.components.streaming.stream import read_stream
 
 
 def convert(model: PreTrainedModel, settings: ConversionSettings | None = None) -> Levels:

@@ -35,7 +35,7 @@ from retentia.components.backbone.interface import (
 )
 from retentia.components.models.context import CACHE
 from retentia.components.streaming.levels import own_levels
-from retentia.components.streaming.reader import read_stream
+from retentia.components.streaming.stream import read_stream
 
 
 class Layer(nn.Module):

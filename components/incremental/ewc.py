@@ -21,7 +21,7 @@ from retentia.components.incremental.interface import Classifier
 from retentia.components.models.context import check_window
 from retentia.components.streaming.level_settings import ConversionSettings
 from retentia.components.streaming.levels import ffn_levels, offsets_added
-from retentia.components.streaming.reader import plain_forward
+from retentia.components.streaming.stream import plain_forward
 
 
 class EWC(Classifier):

@@ -29,17 +29,6 @@ class Likelihood:
     greedy: bool  # greedy generation would write it
 
 
-def log_likelihoods(
-    model: PreTrainedModel,
-    tokenizer: PreTrainedTokenizerBase,
-    pairs: Sequence[tuple[Chat | str, str]],
-    progress: Progress | None = None,
-    unit: str = "answers",
-) -> list[Likelihood]:
-    """The likelihood of each text after its context: a chat prompt, or a bare text."""
-    return token_likelihoods(model, [encode_pair(tokenizer, *x) for x in pairs], progress, unit)
-
-
 def encode_pair(tokenizer: PreTrainedTokenizerBase, context: Chat | str, text: str) -> Pair:
     """A bare context is parted from its continuation as lm-evaluation-harness parts them."""
     if isinstance(context, Chat):

@@ -17,8 +17,7 @@ from retentia.components.streaming.levels import (
     offsets_added,
     take_steps,
 )
-from retentia.components.streaming.reader import plain_forward
-from retentia.components.streaming.stream import MixerCache
+from retentia.components.streaming.stream import MixerCache, plain_forward
 
 
 class Learner:
@@ -55,16 +54,14 @@ class Learner:
         take_steps(self.levels, learned, 0)
         return offsets_added(self.levels, learned)
 
-    def delta(self, *, finish: bool = True, rank: int | None = None) -> dict[str, Tensor]:
+    def delta(self, *, rank: int | None = None) -> dict[str, Tensor]:
         """The levels' offsets, for `merge_delta`. The learner can go on afterwards.
 
-        Args:
-            finish: Include the steps that unfinished periods would take.
-            rank: Keep only so many of each offset's strongest directions.
+        They include the steps that unfinished periods would take. With a `rank`, only so many of
+        each offset's strongest directions are kept.
         """
         learned, delta = dict(self.learned), {}
-        if finish:
-            take_steps(self.levels, learned, 0)
+        take_steps(self.levels, learned, 0)
         for name in self.levels.matrices:
             if (offset := learned.get(f"offset.{name}")) is None:
                 continue

@@ -22,6 +22,7 @@ from transformers import PreTrainedModel
 
 from retentia.components.editing.baselines.reading import Reading, dense_ffn, tapped
 from retentia.components.models.layout import find_layout
+from retentia.components.versioned import check_format
 
 Shapes = Mapping[str, tuple[int, int]]  # by `LAYER.PROJECTION`: its weight's [out, in]
 Factors = Mapping[str, Tensor]  # by the same names: concat(u, δ), [tokens, in + out]
@@ -166,11 +167,7 @@ def load_hypernetwork(folder: Path, model: PreTrainedModel) -> tuple[Hypernetwor
             f"{folder} holds no hypernetwork that can be read ({error}). "
             "Under `needs`, point `hypernetwork` at a stage that uses edit.hypernetwork."
         ) from error
-    if about["format"] > FORMAT:
-        raise ValueError(
-            f"{folder / FILE} has format {about['format']}, and this version of Retentia reads "
-            f"up to format {FORMAT}. Upgrade Retentia."
-        )
+    check_format(folder / FILE, about["format"], FORMAT)
     if about["model"] != _fingerprint(model):
         raise ValueError(
             "The hypernetwork was trained for another model. "

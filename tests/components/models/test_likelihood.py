@@ -11,7 +11,7 @@ from retentia.components.models import likelihood, prefill
 from retentia.components.models.attachments import choose_routes, routed
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.generation import Request, generate
-from retentia.components.models.likelihood import encode_pair, log_likelihoods, token_likelihoods
+from retentia.components.models.likelihood import encode_pair, token_likelihoods
 from tests.tiny import tiny_layout, tiny_model, tiny_tokenizer
 
 TOKENIZER = tiny_tokenizer()
@@ -83,7 +83,7 @@ def test_a_side_memory_is_routed_on_the_context():
 def test_a_space_goes_with_the_word_after_it_and_a_prompt_through_the_template():
     assert encode_pair(TOKENIZER, "What is ", "the") == encode_pair(TOKENIZER, "What is", " the")
     model, prompt = tiny_model(), Chat.of("Who?", lead="Answer:")
-    (found,) = log_likelihoods(model, TOKENIZER, [(prompt, " the river")])
+    (found,) = token_likelihoods(model, [encode_pair(TOKENIZER, prompt, " the river")])
     expected = one_by_one(model, encode_prompt(TOKENIZER, prompt), TOKENIZER.encode(" the river"))
     assert found.log_probability == pytest.approx(expected, abs=1e-3)
 

@@ -9,8 +9,7 @@ from torch.nn.functional import cross_entropy
 from retentia.components.backbone.conversion import convert
 from retentia.components.streaming.learner import Learner
 from retentia.components.streaming.level_settings import ConversionSettings
-from retentia.components.streaming.reader import plain_forward
-from retentia.components.streaming.stream import MixerCache
+from retentia.components.streaming.stream import MixerCache, plain_forward
 from tests.backbones import assert_same, backbone, tokens
 from tests.tiny import tiny_model
 
