@@ -25,8 +25,8 @@ def _words(text: str) -> frozenset[str]:
 _SECRET_NAME = re.compile(r"(PASS(WORD|WD|PHRASE)|SECRET|CREDENTIAL)S?$|(API|ACCESS|SECRET)KEY$")
 # These words name a credential or plain data, so the word before them or the value must decide.
 _AMBIGUOUS_NAME = re.compile(
-    r"(?!(MON|DON|TUR|HOC|JOC|WHIS)KEY)(\w*(KEY|TOKEN|SIG|SIGNATURE)|KEYS|PASS|PWD|PAT|AUTH"
-    r"|AUTHORIZATION|COOKIE)"
+    r"(?!(MON|DON|TUR|HOC|JOC|WHIS)KEY)(\w*(KEY|TOKEN|SIG|SIGNATURE)|KEYS|PASS|PWD?|PAT|AUTH"
+    r"|AUTHORIZATION|BEARER|COOKIE|CREDS|JWT)"
 )
 _OF_A_SECRET = _words(
     "API ACCESS ACCOUNT AUTH BEARER DB ENCRYPTION HF LICENSE MASTER PRIVATE REFRESH SESSION "
@@ -37,22 +37,33 @@ _OF_DATA = _words(
     "INPUT JOIN LABEL LAST MASK MAX METRIC MIN NEXT NUM OBJECT OUTPUT PAD PAGE PARTITION PRIMARY "
     "PROMPT PUBLIC QUESTION ROW SECOND SEP SORT SPECIAL SPLIT START STOP TARGET TEXT UNK"
 )
+# After these, a key is plain if its value reads as a name, as in `DATASET_KEY=mmlu-pro`.
+_OF_A_NAME = _words("BENCHMARK CONFIG DATASET EXPERIMENT MODEL RUN STATE SUBSET TASK")
 _ABOUT_A_SECRET = _words(
     "BUDGET COLUMN COUNT DIR ENDPOINT ENV FIELD FILE FORMAT HEADER LENGTH LIMIT METHOD MODE NAME "
     "PATH PREFIX SIZE SOCK TIMEOUT TYPE URI URL USER USERNAME VAR VARIABLE"
 )
-_SETTING = re.compile(r"(?i)-?[\d.]{1,5}|true|false|yes|no|on|off|none|null|auto|[<\[].*[>\]]")
+_SETTING = re.compile(
+    r"(?i)-?([\d.]{1,5}|\d?\.\d+|\de-\d+)|true|false|yes|no|on|off|none|null|auto|[<\[].*[>\]]"
+)
 _IDENTIFIER = re.compile(r"([A-Z]?[a-z]{1,16}+[_. ]?){0,4}\d?")
+_NAME_PART = re.compile(r"([A-Z]{0,8}|([A-Z]?[a-z]{1,16}+){1,2})\d{0,4}[A-Za-z]?")  # gsm8k, 8B
 _TOKEN = re.compile(
-    r"(?<![A-Za-z0-9])(?:(?:hf_|gh[pousr]_|AKIA|ASIA)[A-Za-z0-9]{16,}"
+    r"(?<![A-Za-z0-9])(?:(?:hf_|gh[pousr]_|gsk_|AKIA|ASIA)[A-Za-z0-9]{16,}|AIza[\w-]{30,}"
+    r"|eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}"
     r"|(?:sk-|glpat-|github_pat_|xox[abp]-|hf_)(?![a-z_-]{,40}(?![\w-]))[\w-]{16,})"
 )
 _URL_LOGIN = re.compile(r"://([^/:@\s]*)(?::([^/\s]+))?@")
-_BEARER = re.compile(r"\b(?:Bearer|Basic) ([\w.~+/=-]+)")
+_WEBHOOK = re.compile(r"https://\S*hooks?\b\S*/([\w-]{20,})(?![\w/.-])")
+_BEARER = re.compile(r"(?:\bBearer|\bBasic|^Token|Authorization: Token) ([\w.~+/=-]+)")
 # In a URL or a connection string, and on a command line.
-_PARAMETER = re.compile(r"""[?&;]([\w-]+)=([^&;\s'"<]+)(?<![,.:)])""")
+_PARAMETER = re.compile(r"""[?&;#]([\w-]+)=([^&;\s'"<]+)(?<![,.:)])""")
 _ARGUMENT = re.compile(r"""(?<!\S)(?:([\w-]+)=|--([\w-]+) )([^\s;'"(),]+)(?![^\s;'"])""")
+_QUOTED = re.compile(r"""(?<![\w-])([\w-]+)(?:=|['"]: ?)['"]([^\s'"]+)['"]""")  # also in JSON
+_HEADER = re.compile(r"(?<![\w-])(\w+(?:-\w+)+): ?([\w.~+/=-]+)")
 _REFERENCE = re.compile(r"\$\{[^{}]*\}")
+_PLACEHOLDER = re.compile(r"PASS(WORD)?|TOKEN|(API_)?KEY|YOUR_[A-Z_]+|\$[A-Z_]+|\{[A-Za-z_]+\}")
+_FLAG = re.compile(r"--[\w-]+")
 _DEFAULT = re.compile(r"""oc\.env:\W*(\w+)\W*?,[\s'"]*([^'"{}]+)""")
 _SEPARATOR = r"""['"]?\]?\s{,3}[=:]\s{,3}['"]?\Z"""
 _CREDENTIALS_PLACE = re.compile(
@@ -82,18 +93,21 @@ def is_credential(name: str, value: str) -> bool:
             return True
         if not _AMBIGUOUS_NAME.fullmatch(word) or before in _OF_DATA:
             continue
-        if before in _OF_A_SECRET or not _is_plain(value, word, is_last=word == words[-1]):
+        if before in _OF_A_SECRET or not _is_plain(value, before, word, words[-1]):
             return True
     return False
 
 
-def _is_plain(value: str, word: str, *, is_last: bool) -> bool:
+def _is_plain(value: str, before: str, word: str, last: str) -> bool:
     """Whether a value looks like data, where its name has this ambiguous word."""
     is_words = bool(value) and _IDENTIFIER.fullmatch(value.strip()) is not None
-    if not is_last or word.endswith(("KEY", "KEYS")):
-        return is_words or not value
-    # A language model's token is a short word, or no ASCII.
-    return word == "TOKEN" and ((is_words and len(value) < _SHORTEST) or not value.isascii())
+    is_short = len(value) < _SHORTEST
+    if word != last or word.endswith(("KEY", "KEYS")):
+        is_name = all(map(_NAME_PART.fullmatch, re.split(r"[-_./@]", value)))
+        is_path = "/" in value or "." in value
+        return is_words or is_short or (is_name and (is_path or before in _OF_A_NAME))
+    # A language model's token is a short word, an id, or no ASCII.
+    return word == "TOKEN" and (((is_words or value.isdigit()) and is_short) or not value.isascii())
 
 
 @lru_cache(maxsize=2**14)
@@ -103,6 +117,11 @@ def secrets_in(name: str, value: str) -> dict[str, str]:
     for key, flag, text in _ARGUMENT.findall(value):
         if is_credential(key or flag, text):
             found[text] = (key or flag).lstrip("-")
+    for key, text in _QUOTED.findall(value) + _HEADER.findall(value):
+        if _is_distinctive(text) and is_credential(key, text):
+            found[text] = key.lstrip("-")
+    # A prompt may show the form of a URL or a command.
+    found = {text: label for text, label in found.items() if not _PLACEHOLDER.fullmatch(text)}
     if is_credential(name, value):
         lines = [line for line in value.splitlines() if len(line) >= _SHORTEST]
         found |= dict.fromkeys([value.strip(), *lines], name)
@@ -112,6 +131,7 @@ def secrets_in(name: str, value: str) -> dict[str, str]:
 def _by_looks(text: str) -> dict[str, str]:
     found = dict.fromkeys(_TOKEN.findall(text), "token")
     found |= dict.fromkeys(filter(_is_distinctive, _BEARER.findall(text)), "token")
+    found |= {x: "token" for x in _WEBHOOK.findall(text) if not x.islower()}
     for user, password in _URL_LOGIN.findall(text):
         found[password or (user if len(user) >= _TELLING else "")] = "password"
     return found | {x: name for name, x in _PARAMETER.findall(text) if is_credential(name, x)}
@@ -348,7 +368,12 @@ def _map_leaves(value: Any, change: Callable[[str, str], str], path: tuple[str, 
             for key, item in value.items()
         }
     if isinstance(value, list | tuple):
-        return [_map_leaves(item, change, path) for item in value]
+        # In a command's arguments, a value is called as the flag before it.
+        flags = [(x[2:],) if isinstance(x, str) and _FLAG.fullmatch(x) else () for x in value]
+        return [
+            _map_leaves(item, change, path if str(item).startswith("-") else (*path, *flag))
+            for item, flag in zip(value, [(), *flags], strict=False)
+        ]
     if isinstance(value, str) or type(value) is int:
         changed = change(_name_at(path), str(value))
         return value if changed == str(value) else changed
@@ -367,7 +392,7 @@ def _name_at(path: tuple[str, ...]) -> str:
     *_, parent, name = ("", "", *(path[:-1] if path[-1:] == ("choice",) else path))
     if parent in ("needs", "columns") or "objectives" in path:  # its keys are the user's own words
         return ""
-    is_group = re.search(r"(?i)(secrets|credentials|passwords|keys)$", parent)
+    is_group = re.search(r"(?i)(secrets|credentials|passwords|keys|(?<![a-z])auth)$", parent)
     return f"{parent}_{name}" if is_group and path[-3:-2] != ("stages",) else name
 
 

@@ -16,11 +16,15 @@ CREDENTIALS = """
 HF_TOKEN= MY_TOKEN=swordfish POSTGRES_PASSWORD=postgres DB_PASS=hunter PIN_SECRET=1234
 OPENAI_API_KEY=test AWS_ACCESS_KEY_ID=minio WANDB_KEY=0a1b2c3d4e5f SERVICE_KEY=made-up-value
 apiKey=plain SECRET_KEY_BASE=abc GITHUB_TOKEN_CI=x7Kq91LmZ X=hf_abcdefghijklmnopqrstuvwx
+DB_PW=hunter22 MODEL_KEY=x7Kq91LmZ4tB STORAGE_KEY=wJa1rXUtn/K7MDENG/bPxR9iCY CREDS=me:hunter22
+ID_TOKEN=eyJhbGciOiJIUzI1.eyJzdWIiOiIx.x7Kq91LmZ
 """
 SETTINGS = """
 INPUT_KEY=question INPUT_KEY= MAX_TOKENS=12345678 MAX_TOKEN=12345678 EOS_TOKEN=</s>
 STOP_TOKEN=END SORT_KEY=col-17 REWARD_KEY=mean_score PASS_AT_K=10 USE_AUTH=true PWD=/home/me
 TOKEN_LIMIT=12345678 PASSWORD_FILE=/run/pw KEY=answer SEED=1 DB=pg://me:hunter22@host/db
+key=gsm8k monitor_key=eval/loss DATASET_KEY=mmlu-pro S3_KEY=data/train.csv MODEL_KEY=Qwen/Qwen3-8B
+KEY_LAYER=model.layers.12 token=128001 sig=0.00001
 """
 
 
@@ -57,6 +61,15 @@ def stage(tmp_path, monkeypatch):
         ("x", "host=a password=bananas", "bananas"),
         ("x", "fetch --api-key bananas --all", "bananas"),
         ("x", "Bearer a1.b2.c3d4", "a1.b2.c3d4"),
+        ("x", "curl -H 'Authorization: Token x7Kq91LmZ' h", "x7Kq91LmZ"),
+        ("x", "X-Api-Key: x7Kq91LmZ", "x7Kq91LmZ"),
+        ("x", '{"model": "gpt-2-large", "api_key": "x7Kq91LmZ"}', "x7Kq91LmZ"),
+        ("x", "export API_KEY='x7Kq91LmZ'", "x7Kq91LmZ"),
+        ("x", "https://h/a#access_token=x7Kq91LmZ", "x7Kq91LmZ"),
+        ("x", "https://hooks.chat.test/T0/B0/x7Kq91LmZx7Kq91LmZ4t", "x7Kq91LmZx7Kq91LmZ4t"),
+        ("x", "https://h/webhooks/how-to-set-up-a-webhook", None),
+        ("x", "Say pg://USER:PASSWORD@HOST, h://a?api_key=YOUR_KEY or --token $HUB_TOKEN", None),
+        ("x", "Remember this passkey: x7Kq91LmZ", None),
         ("x", "https://h/a?sort_key=created_at&page_token=NEXT_PAGE&monkey=bananas123", None),
         ("x", "sorted(words, key=len) in sk-learn-compatible-style", None),
         ("token", " Paris", None),
@@ -87,6 +100,17 @@ def test_a_spec_hides_a_word_where_it_is_the_password_and_nowhere_else():
             "auth": "<auth>",
             "arg": "-p <password>",
         },
+    }
+
+
+def test_a_value_is_called_as_the_flag_before_it_or_the_group_around_it():
+    given = {
+        "args": ["--user", "me", "--password", "bananas", "--use-token", "--all"],
+        "auth": {"user": "me", "value": "x7Kq91LmZ"},
+    }
+    assert Secrets().hide_in(given) == {
+        "args": ["--user", "me", "--password", "<password>", "--use-token", "--all"],
+        "auth": {"user": "me", "value": "<auth_value>"},
     }
 
 
