@@ -24,6 +24,8 @@ _SYSTEM = [
     *(f"{root}/{x}" for root in ("", "/usr", "/usr/local") for x in ("bin", "lib", "lib64")),
     *("/usr/libexec", "/usr/share", "/nix/store", "/etc/ld.so.cache", "/etc/localtime"),
     *("/dev/urandom", "/dev/zero", "/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu"),
+    # `mimetypes` fails on a table that it finds and cannot read.
+    *("/dev/random", "/etc/mime.types", "/etc/apache2/mime.types", "/etc/httpd/conf/mime.types"),
 ]
 
 # For each architecture: its number in a filter, and its calls' numbers.

@@ -221,4 +221,5 @@ def _answer(
 def _environment(scratch: Path) -> dict[str, str]:
     # A numerical library's pool of threads would use up the address space.
     threads = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
-    return {"HOME": str(scratch), "TMPDIR": str(scratch), "PYTHONHASHSEED": "0", **threads}
+    folders = dict.fromkeys(["HOME", "TMPDIR"], str(scratch))
+    return {"USER": "nobody", "PYTHONHASHSEED": "0", **folders, **threads}

@@ -137,7 +137,8 @@ def test_nor_does_a_confined_call_under_any_version_of_landlock(outside, monkeyp
 @confining
 def test_a_confined_program_does_ordinary_work_and_changes_no_mode_outside(tmp_path):
     source = f"""
-import asyncio, numpy, os, shutil, sqlite3, tempfile
+import asyncio, getpass, mimetypes, numpy, os, shutil, sqlite3, tempfile
+assert getpass.getuser() and mimetypes.guess_type("a.html")[0] and open("/dev/random", "rb").read(1)
 asyncio.run(asyncio.sleep(0))
 sqlite3.connect("a").execute("create table t (x)")
 os.rename(shutil.copy2("a", tempfile.mkdtemp()), "b")
