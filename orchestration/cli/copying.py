@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from retentia.orchestration.cli import text
-from retentia.orchestration.digests import content_entries, is_executable
+from retentia.orchestration.digests import content_entries, holds_credentials, is_executable
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.spec.document import Document, Override, located_texts
 from retentia.orchestration.spec.files import locate, read_chain, shipped_specs
@@ -49,7 +49,7 @@ def new(spec: str, folder: Path) -> None:
         inside = content_entries(found) if found.is_dir() else [found]
         wanted = {place / file.relative_to(found): file for file in inside}
         if place.parts[:1] != ("..",) and all(files.get(at, x) == x for at, x in wanted.items()):
-            files |= wanted
+            files |= _without_credentials(wanted) if found.is_dir() else wanted
             continue
         # It lies above the copy, or two of the specs name different files by one path.
         for path, written, folder_of_text in texts:
@@ -72,6 +72,14 @@ def new(spec: str, folder: Path) -> None:
             if is_executable(files[file]):
                 make_executable(folder / file)
         print(folder / file)
+
+
+def _without_credentials(wanted: dict[Path, Path]) -> dict[Path, Path]:
+    """Of a folder's entries, since a copy is made to be passed on."""
+    left = [x for x in wanted.values() if x.is_file() and holds_credentials(x.name)]
+    for file in left:
+        text.warn(f"{file} was not copied, since such a file holds credentials.")
+    return {at: x for at, x in wanted.items() if x not in left}
 
 
 def _named_paths(document: Document) -> list[tuple[Path, Path]]:

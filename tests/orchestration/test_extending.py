@@ -130,6 +130,16 @@ def test_a_copy_has_only_what_a_stage_takes_as_a_path(project, campaign, capsys)
     assert copied == {"spec.yaml", "own.py", "parts.py", "sets/a.txt", "sets/b.txt"}
 
 
+def test_new_leaves_the_credentials_in_a_folder_behind_and_says_so(project, monkeypatch, capsys):
+    monkeypatch.chdir(project.folder)
+    for name in ("a.md", ".style", ".env", "deep/id_rsa"):
+        project.write(f"notes/{name}", "x")
+    project.write("spec.yaml", CHILD + "vars: {file: notes}")
+    new("spec.yaml", Path("copy"))
+    assert {x.name for x in Path("copy/notes").rglob("*")} == {"a.md", ".style"}
+    assert capsys.readouterr().err.count("was not copied") == 2
+
+
 def test_a_search_over_an_inherited_grid_is_told_how_to_drop_it(campaign):
     with pytest.raises(UsageError, match=r"without: \[sweep.grid\]"):
         campaign(CHILD + "sweep: {search: {trials: 2}}")
