@@ -47,11 +47,11 @@ def asking(workspace: Workspace, warn: Callable[[str], None]) -> Iterator[databa
     catch_up(workspace, warn)
     if not workspace.database.exists():
         warn(f"{workspace.root} has no results yet.")
-    with database.reading(workspace.database) as connection:
-        try:
+    try:
+        with database.reading(workspace.database) as connection:
             yield connection
-        except duckdb.Error as error:
-            raise UsageError(str(error)) from None
+    except duckdb.Error as error:
+        raise UsageError(str(error)) from None
 
 
 def answered(

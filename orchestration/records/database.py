@@ -128,9 +128,10 @@ def _opened(path: Path, patience: float, *, read_only: bool) -> Iterator[Connect
             log.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
 def _connect(
     path: Path, patience: float, *, read_only: bool, name: Path | None = None
-) -> Connection:
+) -> Iterator[Connection]:
     from tenacity import Retrying, retry_if_exception, stop_after_delay, wait_fixed
 
     def may_pass(error: BaseException) -> bool:
@@ -142,19 +143,25 @@ def _connect(
         wait=wait_fixed(0.05),
         reraise=True,
     )
+    connection = None
     try:
-        return retrying(duckdb.connect, path, read_only=read_only)
-    except duckdb.IOException as error:
-        if _is_locked(error):
+        with retrying(duckdb.connect, path, read_only=read_only) as connection:
+            yield connection
+    except duckdb.Error as error:
+        is_unopened = connection is None and isinstance(error, duckdb.IOException)
+        if is_unopened and _is_locked(error):
             raise DatabaseBusy(f"Another program holds {path} open. Close it there.") from None
-        raise UsageError(
-            f"{name or path} cannot be opened: {error}. "
-            f"If it is damaged, delete it: `retentia sync` makes it anew."
-        ) from None
+        # Damage further in shows only when a query gets there.
+        if is_unopened or any(x in str(error) for x in (f'from file "{path}"', "Corrupt database")):
+            raise UsageError(
+                f"{name or path} cannot be read. If it is damaged, delete it: `retentia sync` "
+                f"makes it anew. DuckDB says: {error}"
+            ) from None
+        raise
 
 
 def _is_locked(error: Exception) -> bool:
-    return "lock" in str(error).lower()
+    return "could not set lock" in str(error).lower()
 
 
 def _is_new(path: Path) -> bool:

@@ -43,6 +43,7 @@ class Session:
             if uri is None and not file.exists():
                 _create_database(file, artifacts)
             elif uri is None:
+                _check_database(file)
                 follow_move(file, artifacts)
             self._client = MlflowClient(uri or sqlite_uri(file))
 
@@ -117,6 +118,16 @@ def follow_move(file: Path, artifacts: str) -> None:
                     change = f"UPDATE {table} SET {column} = ? WHERE rowid = ?"
                     records.execute(change, (artifacts + below, row))
         records.commit()
+
+
+def _check_database(file: Path) -> None:
+    """SQLite's own error names neither the file nor a way out."""
+    try:
+        with contextlib.closing(sqlite3.connect(file)) as records:
+            records.execute("SELECT count(*) FROM sqlite_master")
+    except sqlite3.DatabaseError as error:
+        if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            raise ValueError(f"{file} is damaged, so delete it") from None
 
 
 def _create_database(file: Path, artifacts: str) -> None:

@@ -10,12 +10,15 @@ import pytest
 
 from retentia.orchestration import query
 from retentia.orchestration.cli import following, housekeeping
+from retentia.orchestration.cli.reporting import report
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.journal import Journal
 from retentia.orchestration.planning import files
 from retentia.orchestration.planning.earlier import EarlierRuns
 from retentia.orchestration.records.duckdb_replay import DuckDBReplay
+from retentia.orchestration.records.mlflow_process import TrackingError
 from retentia.orchestration.records.recorder import Cursor
+from retentia.orchestration.records.tracking import Tracking
 from retentia.orchestration.store.leases import Leases
 from retentia.orchestration.store.outputs import new_attempt
 from retentia.orchestration.sweeps.search import Draw, Ledger
@@ -154,6 +157,22 @@ def test_sync_rebuilds_all_that_a_damaged_store_still_has(store):
     assert store.project.call("sync").stderr.count("is damaged") == 2
     done = query("from stages where status = 'done'", workspace=store.project.folder)
     assert {"wise", "hope"} <= set(done.stage)
+
+
+@pytest.mark.parametrize("damage", [DAMAGE["cut short"], lambda x: x[:300_000].ljust(len(x))])
+def test_a_damaged_database_is_named_with_the_way_out(store, damage):
+    folder = store.project.folder
+    store.spoil(folder / "results.duckdb", damage)
+    with pytest.raises(UsageError, match=r"results.duckdb cannot be read.*delete it"):
+        query("from results", workspace=folder)
+    with pytest.raises(UsageError, match=r"results.duckdb cannot be read.*delete it"):
+        report(store.open(), (), folder / "report.html")
+
+
+def test_a_damaged_mlflow_file_is_named_with_the_way_out(store):
+    store.spoil(store.project.folder / "mlflow.db", DAMAGE["cut short"])
+    with pytest.raises(TrackingError, match=r"mlflow.db is damaged, so delete it"):
+        Tracking(store.open())
 
 
 @each_damage
