@@ -153,3 +153,18 @@ class CortexSettings(Settings):
     def written_layers(self, depth: int) -> range:
         """The layers that `layers` selects in a model with `depth` of them."""
         return choose_layers(self.layers, depth, round_up=False)
+
+
+@dataclass(frozen=True)
+class EditorDefaults(CortexSettings):
+    """A small write and small steps, since an editor mostly takes one record at a time."""
+
+    fixed = ("write", "seed")
+
+    width: Count = 4
+    layers: str = "75%:"
+    steps: Count = 20
+    fact_batch: Count = 4
+    nearby_batch: CountOrZero = 2
+    generic_batch: CountOrZero = 2
+    kept_tokens: Count | None = 8

@@ -25,9 +25,9 @@ from retentia.components.data.records import normalised
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.editing.recite_keys import (
     NONE,
-    Contest,
-    Rules,
-    Shelf,
+    FitSettings,
+    KeyStore,
+    Problem,
     fit_competing_keys,
     whitening,
 )
@@ -39,7 +39,7 @@ from retentia.components.models.packing import Pack, pack_sequences
 
 _OPENING_VETO = 50.0
 _TOKEN_VETO = 30.0
-_RIVALS = 8
+_DISTRACTORS = 8
 _OWN_SHARE = 0.1  # of the taught examples' tokens, at which no answer may open again
 _OWN_LEAST = 1024  # such tokens, where that share would be fewer
 _INSIDE = 256  # states within an edit's replies that later edits are given
@@ -124,7 +124,7 @@ def _tap(original: FFN, seen: list[Tensor]) -> Callable[..., Tensor]:
 
 
 @dataclass(frozen=True)
-class Taught:
+class Passages:
     """Some answers, each read behind several prompts."""
 
     answers: list[tuple[int, ...]]
@@ -149,48 +149,48 @@ def plan_readings(
     return exchanges, torch.tensor(numbers)
 
 
-def opening_contest(taught: Taught, kept: Sequence[Reading], first: int) -> Contest:
+def opening_problem(taught: Passages, kept: Sequence[Reading], first: int) -> Problem:
     """Answers compete where a prompt ends. Their keys are numbered from `first`."""
     inputs = torch.cat([x.inputs[x.openings] for x in [*taught.readings, *kept]])
     owners = torch.full((len(inputs),), NONE)
     numbers = torch.cat(taught.numbers)
     owners[: len(numbers)] = first + numbers
     share = max(_OWN_SHARE, _OWN_LEAST / sum(len(x.inputs) for x in taught.readings))
-    barred = [_others(x, share) for x in taught.readings] + [_others(x, 1) for x in kept]
-    return Contest(inputs, owners.to(inputs.device), torch.cat(barred), _OPENING_VETO)
+    negatives = [_others(x, share) for x in taught.readings] + [_others(x, 1) for x in kept]
+    return Problem(inputs, owners.to(inputs.device), torch.cat(negatives), _OPENING_VETO)
 
 
-def inside_replies(taught: Taught) -> Tensor:
+def inside_replies(taught: Passages) -> Tensor:
     """[M, d], evenly spaced. A later edit's answer that opened there would break these off."""
     states = torch.cat([x.inputs[nodes[1:]] for x in taught.readings for nodes in x.due])
     return states[:: 1 + len(states) // _INSIDE]
 
 
-def token_contest(
-    reader: Reader, taught: Taught, openings: Tensor, ordinary: Tensor, first: int
-) -> Contest:
+def token_problem(
+    reader: Reader, taught: Passages, openings: Tensor, ordinary: Tensor, first: int
+) -> Problem:
     """The further tokens compete in marked replies.
 
     `openings` [answers, d] is what each answer's first key writes.
     """
     starts = list(accumulate((len(answer) - 1 for answer in taught.answers), initial=first))
-    inputs, owners, barred = [], [], [ordinary]
+    inputs, owners, negatives = [], [], [ordinary]
     for reading, numbers in zip(taught.readings, taught.numbers, strict=True):
-        states, _ = reader.finish(reading, with_rivals(openings, numbers))
+        states, _ = reader.finish(reading, with_distractors(openings, numbers))
         for nodes, number in zip(reading.due, numbers.tolist(), strict=True):
             inputs.append(states[nodes[1:]])
             owners.append(starts[number] + torch.arange(len(nodes) - 1))
-        barred.append(states[reading.openings[::4]])
+        negatives.append(states[reading.openings[::4]])
     numbered = torch.cat(owners).to(openings.device)
-    return Contest(torch.cat(inputs), numbered, torch.cat(barred), _TOKEN_VETO)
+    return Problem(torch.cat(inputs), numbered, torch.cat(negatives), _TOKEN_VETO)
 
 
-def with_rivals(openings: Tensor, numbers: Tensor) -> Tensor:
+def with_distractors(openings: Tensor, numbers: Tensor) -> Tensor:
     """What is written for the answers `numbers`, where a few others' keys are open less far."""
-    rivals = torch.randint(len(openings), (len(numbers), _RIVALS))
+    distractors = torch.randint(len(openings), (len(numbers), _DISTRACTORS))
     reach = torch.rand(len(numbers), 1).square()  # mostly small, as for the rehearsal's prompts
-    shares = (0.8 * reach * torch.rand(len(numbers), _RIVALS)).to(openings)[..., None]
-    return (openings[numbers] + (shares * openings[rivals]).sum(1)) / (1 + shares.sum(1))
+    shares = (0.8 * reach * torch.rand(len(numbers), _DISTRACTORS)).to(openings)[..., None]
+    return (openings[numbers] + (shares * openings[distractors]).sum(1)) / (1 + shares.sum(1))
 
 
 def _others(reading: Reading, share: float) -> Tensor:
@@ -237,7 +237,7 @@ class Directions:
 
 def fit_marker(
     reader: Reader,
-    taught: Taught,
+    taught: Passages,
     tokens: Tensor,
     directions: Tensor,
     ordinary: Tensor,
@@ -260,7 +260,7 @@ def fit_marker(
         reading, numbers = taught.readings[index], taught.numbers[index]
         later = torch.cat([nodes[1:] for nodes in reading.due])
         with torch.enable_grad():
-            written = with_rivals(normalize(marker, dim=0) + directions, numbers)
+            written = with_distractors(normalize(marker, dim=0) + directions, numbers)
             inputs, final = reader.finish(reading, size * written)
             shifts = (inputs[later] - mean) @ (basis @ normalize(probe, dim=0))
             logits = reader.decoder.logits(final[reading.openings[:_OPENINGS]])
@@ -292,7 +292,9 @@ class Recite(Editor):
         self._reader = Reader(decoder, (first, second), _PACK_TOKENS)
         self._directions, self._gated = Directions(decoder), "gate_proj" in read_matrices(first)
         width = decoder.layout.head.in_features
-        self._openings, self._tokens = (Shelf(x, width, decoder.device) for x in ("first", "later"))
+        self._openings, self._tokens = (
+            KeyStore(x, width, decoder.device) for x in ("first", "later")
+        )
         self._marker: Tensor | None = None
 
     def check(self, case: Case) -> None:
@@ -314,12 +316,12 @@ class Recite(Editor):
         openings = marker + directions
 
         superseded = {normalised(case.fact.question) for case in cases}
-        first = opening_contest(taught, [*self._generic, *nearby], len(self._openings.keys))
+        first = opening_problem(taught, [*self._generic, *nearby], len(self._openings.keys))
         keys = self._fit(self._openings, first, superseded)
         delta = self._channels(-2, keys, size * openings)
         kept = {"marker": marker} | self._openings.to_keep(keys, first, inside_replies(taught))
         if further := [token for answer in taught.answers for token in answer[1:]]:
-            later = token_contest(
+            later = token_problem(
                 self._reader, taught, loud * openings, ordinary, len(self._tokens.keys)
             )
             keys = self._fit(self._tokens, later, superseded)
@@ -332,10 +334,10 @@ class Recite(Editor):
     def remember(self, cases: Sequence[Case], change: Change) -> None:
         if change.kept:
             self._marker = change.kept["marker"].to(self.decoder.device)
-        for shelf in (self._openings, self._tokens):
-            shelf.add(normalised(cases[-1].fact.question), change.kept)
+        for store in (self._openings, self._tokens):
+            store.add(normalised(cases[-1].fact.question), change.kept)
 
-    def _teach(self, examples: Sequence[Example]) -> Taught | None:
+    def _teach(self, examples: Sequence[Example]) -> Passages | None:
         prompts = defaultdict(list)
         for prompt, answer in dict.fromkeys(map(self._exchange, examples)):
             prompts[answer].append(prompt)
@@ -349,13 +351,13 @@ class Recite(Editor):
         lengths = (self.settings.readings, self.settings.opening_tokens)
         exchanges, numbers = plan_readings(list(prompts.values()), answers, *lengths)
         readings = self._read(exchanges)
-        return Taught(answers, readings, [numbers[list(x.pack.members)] for x in readings])
+        return Passages(answers, readings, [numbers[list(x.pack.members)] for x in readings])
 
-    def _fit(self, shelf: Shelf, contest: Contest, superseded: set[str]) -> Tensor:
-        opens = shelf is self._openings
-        rules = (_opening_rules if opens else _token_rules)(self.settings)
-        contest = shelf.with_replay(contest, superseded)
-        fit = fit_competing_keys(contest, shelf.keys, rules, self.bench.reporter.progress)
+    def _fit(self, store: KeyStore, problem: Problem, superseded: set[str]) -> Tensor:
+        opens = store is self._openings
+        settings = (_for_openings if opens else _for_tokens)(self.settings)
+        problem = store.with_replay(problem, superseded)
+        fit = fit_competing_keys(problem, store.keys, settings, self.bench.reporter.progress)
         self.bench.reporter.log({"opening_loss" if opens else "loss": fit.loss})
         return fit.keys
 
@@ -395,12 +397,12 @@ class Recite(Editor):
         return Exchange(tuple(prompt), tuple(answer))
 
 
-def _opening_rules(settings: ReciteSettings) -> Rules:
+def _for_openings(settings: ReciteSettings) -> FitSettings:
     """These keys meet questions unlike any that they saw, so they are held near their start."""
     epochs, lr, shift = 3 * settings.epochs, 0.3 * settings.lr, -settings.threshold
-    return Rules(epochs, lr, 0.6 * settings.noise, shift, caution=3.0, shared=True)
+    return FitSettings(epochs, lr, 0.6 * settings.noise, shift, caution=3.0, shared=True)
 
 
-def _token_rules(settings: ReciteSettings) -> Rules:
+def _for_tokens(settings: ReciteSettings) -> FitSettings:
     """The shift is for prompts unlike the rehearsal's, behind which the states differ."""
-    return Rules(settings.epochs, settings.lr, settings.noise, shift=5.0, alone=0.3)
+    return FitSettings(settings.epochs, settings.lr, settings.noise, shift=5.0, alone=0.3)

@@ -21,21 +21,23 @@ _RIDGE = 1.0  # whitening raises no direction with less than this share of the m
 _REGRESSION_RIDGE = 1e-4
 _START = (20.0, -12.0)  # a key starts as this multiple of the likeness to its inputs, and this bias
 _SHARED_PACE = 4.0  # times the keys' learning rate
-_MARGIN = 12.0  # by which logits are trained to stay below 0 where they are barred
+_MARGIN = 12.0  # by which logits are trained to stay below 0 at the negatives
 
 _REPLAYED = 8  # states for each key, on average
 
 
 @dataclass(frozen=True)
-class Contest:
+class Problem:
+    """A classification: which key is to open at each input."""
+
     inputs: Tensor  # [N, d], where keys compete
     owners: Tensor  # [N], the key that is to win each: NONE, an earlier one, or a new one
-    barred: Tensor  # [M, d], of another kind altogether, where no key may open
+    negatives: Tensor  # [M, d], states of another kind altogether, where no key may open
     veto: float  # by which logits are lower there, from the start
 
 
 @dataclass(frozen=True)
-class Rules:
+class FitSettings:
     epochs: int
     lr: float
     noise: float  # is added to the whitened inputs
@@ -51,30 +53,33 @@ class Fit(NamedTuple):
 
 
 def fit_competing_keys(
-    contest: Contest, earlier: Tensor, rules: Rules, progress: Callable[[int, int, str], None]
+    problem: Problem,
+    earlier: Tensor,
+    settings: FitSettings,
+    progress: Callable[[int, int, str], None],
 ) -> Fit:
     """`earlier` [e, d] are the keys 0 to e − 1, which compete but stay as they are."""
-    inputs, first = torch.cat([contest.inputs, contest.barred]), len(earlier)
-    owners = pad(contest.owners, (0, len(contest.barred)), value=NONE)
-    constant, veto = _levels(contest)
+    inputs, first = torch.cat([problem.inputs, problem.negatives]), len(earlier)
+    owners = pad(problem.owners, (0, len(problem.negatives)), value=NONE)
+    constant, veto = _levels(problem)
     centring = torch.eye(len(veto), device=veto.device) - torch.outer(constant, inputs.mean(dim=0))
     basis = centring @ whitening(inputs)  # [d, d]
     white, level, vetoed = inputs @ basis, inputs @ constant, inputs @ veto
-    vetoed[len(contest.inputs) :] += _MARGIN
-    counts = torch.where(contest.owners == NONE, rules.caution, 1.0)
-    counts = pad(counts, (0, len(contest.barred)), value=1.0)
+    vetoed[len(problem.inputs) :] += _MARGIN
+    counts = torch.where(problem.owners == NONE, settings.caution, 1.0)
+    counts = pad(counts, (0, len(problem.negatives)), value=1.0)
 
-    earlier = earlier - rules.shift * constant
+    earlier = earlier - settings.shift * constant
     new, count = owners[owners >= first] - first, int(owners.max()) + 1 - first
     sums = white.new_zeros(count, len(veto)).index_add_(0, new, white[owners >= first])
     centres = sums / torch.bincount(new, minlength=count)[:, None]
     weights = (_START[0] * centres / centres.square().sum(dim=1, keepdim=True)).requires_grad_()
     biases = white.new_full((count,), _START[1], requires_grad=True)
-    shared = white.new_zeros(len(veto), requires_grad=rules.shared)
+    shared = white.new_zeros(len(veto), requires_grad=settings.shared)
 
     paces = ((weights, 1.0), (biases, 10.0), (shared, _SHARED_PACE))
-    optimizer = torch.optim.Adam([{"params": [x], "lr": pace * rules.lr} for x, pace in paces])
-    epochs, noise = rules.epochs, rules.noise
+    optimizer = torch.optim.Adam([{"params": [x], "lr": pace * settings.lr} for x, pace in paces])
+    epochs, noise = settings.epochs, settings.noise
     steps = epochs * -(-len(inputs) // _BATCH)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     mean_loss = 0.0
@@ -87,14 +92,14 @@ def fit_competing_keys(
                 offsets = torch.outer(level[rows], biases) + vetoed[rows, None]
                 logits = torch.addmm(offsets, blurred, (weights + shared).T)
                 logits = torch.cat([pad(inputs[rows] @ earlier.T, (1, 0)), logits], dim=1)
-                losses = _losses(logits, owners[rows, None] - NONE, rules.alone)
+                losses = _losses(logits, owners[rows, None] - NONE, settings.alone)
                 loss = (counts[rows] * losses).mean()
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
             schedule.step()
             mean_loss += loss.item() * len(rows) / len(inputs)
-    keys = (weights + shared) @ basis.T + torch.outer(biases + rules.shift, constant) + veto
+    keys = (weights + shared) @ basis.T + torch.outer(biases + settings.shift, constant) + veto
     return Fit(keys.detach(), mean_loss)
 
 
@@ -110,12 +115,12 @@ def _losses(logits: Tensor, winners: Tensor, alone: float) -> Tensor:
     return (softplus(others - logits.gather(1, winners)) + alone * others.relu())[:, 0]
 
 
-def _levels(contest: Contest) -> tuple[Tensor, Tensor]:
-    """By least squares: c, and v with v·x = 0 on the inputs and −veto on the barred ones."""
-    kinds = (contest.inputs, contest.barred)
+def _levels(problem: Problem) -> tuple[Tensor, Tensor]:
+    """By least squares: c, and v with v·x = 0 on the inputs and −veto on the negatives."""
+    kinds = (problem.inputs, problem.negatives)
     inverse = _power(torch.add(*(x.T @ x / len(x) for x in kinds)), -1, _REGRESSION_RIDGE)
-    competing, barred = (inverse @ x.mean(dim=0) for x in kinds)
-    return competing + barred, -contest.veto * barred
+    competing, negatives = (inverse @ x.mean(dim=0) for x in kinds)
+    return competing + negatives, -problem.veto * negatives
 
 
 def _power(moments: Tensor, exponent: float, ridge: float) -> Tensor:
@@ -124,7 +129,7 @@ def _power(moments: Tensor, exponent: float, ridge: float) -> Tensor:
     return (vectors * factors @ vectors.T).to(moments)
 
 
-class Shelf:
+class KeyStore:
     """Keys are numbered through all edits."""
 
     def __init__(self, name: str, width: int, device: torch.device) -> None:
@@ -132,26 +137,26 @@ class Shelf:
         self.keys = torch.zeros(0, width, device=device)
         self._replay: dict[str, tuple[Tensor, Tensor, Tensor]] = {}
 
-    def with_replay(self, contest: Contest, superseded: Collection[str]) -> Contest:
+    def with_replay(self, problem: Problem, superseded: Collection[str]) -> Problem:
         replayed = [own for record, own in self._replay.items() if record not in superseded]
-        kinds = zip((contest.inputs, contest.owners, contest.barred), *replayed, strict=True)
-        inputs, owners, barred = map(torch.cat, kinds)
-        return replace(contest, inputs=inputs, owners=owners, barred=barred)
+        kinds = zip((problem.inputs, problem.owners, problem.negatives), *replayed, strict=True)
+        inputs, owners, negatives = map(torch.cat, kinds)
+        return replace(problem, inputs=inputs, owners=owners, negatives=negatives)
 
     def to_keep(
-        self, keys: Tensor, contest: Contest, barred: Tensor | None = None
+        self, keys: Tensor, problem: Problem, negatives: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """What `add` needs of an edit. Later keys are to stay shut at `barred`."""
-        own = (contest.owners != NONE).nonzero()[:, 0]
+        """What `add` needs of an edit. Later keys are to stay shut at `negatives`."""
+        own = (problem.owners != NONE).nonzero()[:, 0]
         own = own[torch.randperm(len(own))[: _REPLAYED * len(keys)]]
-        kept = {"keys": keys, "inputs": contest.inputs[own], "owners": contest.owners[own]}
-        kept["barred"] = keys[:0] if barred is None else barred
+        kept = {"keys": keys, "inputs": problem.inputs[own], "owners": problem.owners[own]}
+        kept["negatives"] = keys[:0] if negatives is None else negatives
         return {f"{self._name}.{part}": tensor for part, tensor in kept.items()}
 
     def add(self, record: str, kept: Mapping[str, Tensor]) -> None:
         if f"{self._name}.keys" not in kept:
             return
-        parts = (kept[f"{self._name}.{x}"] for x in ("keys", "inputs", "owners", "barred"))
-        keys, inputs, owners, barred = (x.to(self.keys.device) for x in parts)
+        parts = (kept[f"{self._name}.{x}"] for x in ("keys", "inputs", "owners", "negatives"))
+        keys, inputs, owners, negatives = (x.to(self.keys.device) for x in parts)
         self.keys = torch.cat([self.keys, keys])
-        self._replay[record] = inputs, owners, barred
+        self._replay[record] = inputs, owners, negatives

@@ -28,12 +28,14 @@ def _entry(
 
 ENTRIES = {
     "structural": _entry(
-        "cortex:Cortex", "rehearsal", settings="cortex_settings:StructuralSettings"
+        "cortex:Cortex", "rehearsal", settings="structural_settings:StructuralSettings"
     ),
-    "synaptic": _entry("cortex:Cortex", "rehearsal", settings="cortex_settings:SynapticSettings"),
+    "synaptic": _entry("cortex:Cortex", "rehearsal", settings="synaptic_settings:SynapticSettings"),
     "keyed": _entry("keyed:Keyed", "rehearsal"),
     "recite": _entry("recite:Recite", "rehearsal"),
-    "lora-kl": _entry("cortex:Cortex", "rehearsal", settings="cortex_settings:LoraKlSettings"),
+    "lora-kl": _entry(
+        "cortex:Cortex", "rehearsal", settings="baselines.lora_kl_settings:LoraKlSettings"
+    ),
     "lora-ce": _entry("baselines.lora_ce:LoraCe", settings="baselines.lora_settings:LoraSettings"),
     "on-policy": _entry("baselines.on_policy:OnPolicy", "rehearsal"),
     "deep-distillation": _entry(

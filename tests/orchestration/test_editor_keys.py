@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from retentia.components.editing.table import ENTRIES
+from retentia.orchestration.planning.code import CodeIndex
 
 COMPONENTS = Path(__file__).parents[2] / "components"
 # Each file, with the editors that are made of it. Two editors are the Synaptic write.
@@ -14,7 +15,9 @@ OWNERS = {
     "cortex/writes/synaptic.py": "synaptic lora-kl",
     "editing/cortex.py": "structural synaptic lora-kl keyed",
     "cortex/settings.py": "structural synaptic lora-kl keyed",
-    "editing/cortex_settings.py": "",  # only defaults, which enter the key as options
+    "editing/structural_settings.py": "structural",
+    "editing/synaptic_settings.py": "synaptic",
+    "editing/baselines/lora_kl_settings.py": "lora-kl",
     "editing/keyed.py": "keyed",
     "editing/keyed_settings.py": "keyed",
     "editing/recite.py": "recite",
@@ -48,9 +51,14 @@ def test_a_file_is_in_the_keys_of_its_own_editors_alone(plan, project, protocol)
         for name, method in METHODS.items()
     }
     steps = plan(json.dumps({"stages": {"source": {"uses": "mine:source"}, **stages}})).steps
+    # An attempt also depends on what it imports by name, as it does the editor's settings.
+    code, index = {}, CodeIndex()
+    for name in METHODS:
+        settings = ENTRIES.get(name, ENTRIES["keyed"]).settings.partition(":")[0]
+        code[name] = {*steps[name].code, *index.closure(settings)}
     assert set(ENTRIES) <= set(" ".join(OWNERS.values()).split()), "List the new editor's files."
     for file, owners in OWNERS.items():
         assert (COMPONENTS / file).is_file()
         module = "retentia.components." + file.removesuffix(".py").replace("/", ".")
         expected = set(owners.split()) | ({"with-muon"} if "keyed" in owners else set())
-        assert {name for name in METHODS if module in steps[name].code} == expected, file
+        assert {name for name in METHODS if module in code[name]} == expected, file

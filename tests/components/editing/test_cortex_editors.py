@@ -7,16 +7,14 @@ import torch
 
 from retentia.components.data.examples import Example
 from retentia.components.data.records import Record
+from retentia.components.editing.baselines.lora_kl_settings import LoraKlSettings
 from retentia.components.editing.cortex import Cortex
-from retentia.components.editing.cortex_settings import (
-    LoraKlSettings,
-    StructuralSettings,
-    SynapticSettings,
-)
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.keyed import Keyed
 from retentia.components.editing.keyed_settings import KeyedSettings
 from retentia.components.editing.protocols import EditLog, attempt
+from retentia.components.editing.structural_settings import StructuralSettings
+from retentia.components.editing.synaptic_settings import SynapticSettings
 from retentia.components.models.chat import Chat
 from retentia.components.models.delta import merge_delta, merged
 from retentia.components.models.generation import Request, generate

@@ -9,7 +9,7 @@ from retentia.components.data.records import Record
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.protocols import EditLog, attempt
 from retentia.components.editing.recite import Directions, Recite
-from retentia.components.editing.recite_keys import NONE, Contest, Rules, fit_competing_keys
+from retentia.components.editing.recite_keys import NONE, FitSettings, Problem, fit_competing_keys
 from retentia.components.editing.recite_settings import ReciteSettings
 from retentia.components.models.chat import Chat
 from retentia.components.models.decoder import PackedDecoder
@@ -95,9 +95,11 @@ def test_keys_win_new_points_of_their_own_cluster_and_stay_shut_elsewhere(seed):
         return centres[owners] + 0.3 * torch.randn(240, 32)
 
     inputs, named = points(), owners.where(owners < 4, NONE)
-    contest = Contest(inputs[owners < 5], named[owners < 5], inputs[owners == 5], veto=20)
-    rules = Rules(epochs=30, lr=0.01, noise=0.3, alone=0.3, caution=1 + seed, shared=bool(seed))
-    fit = fit_competing_keys(contest, torch.zeros(0, 32), rules, lambda *_: None)
+    problem = Problem(inputs[owners < 5], named[owners < 5], inputs[owners == 5], veto=20)
+    settings = FitSettings(
+        epochs=30, lr=0.01, noise=0.3, alone=0.3, caution=1 + seed, shared=bool(seed)
+    )
+    fit = fit_competing_keys(problem, torch.zeros(0, 32), settings, lambda *_: None)
     best = (points() @ fit.keys.T).max(dim=1)
     assert best.indices.where(best.values > 0, NONE).equal(named)
 
