@@ -6,6 +6,7 @@ L = E_i [ β T² KL_K(p_i^T ‖ p_i^S) + α / (L d) Σ_l ‖h_li^S − h_li^T‖
 import math
 import pkgutil
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import Protocol, cast
 
 import torch
@@ -94,7 +95,7 @@ def distil(
     batches, targets = Batches(lessons, settings), dict(known or {})
     drawn = dict.fromkeys(lesson for batch in batches for lesson in batch)  # no other needs one
     new = [lesson for lesson in drawn if lesson not in targets]
-    targets |= compute_targets(decoder, new, settings, lambda *x: reporter.progress(*x, "targets"))
+    targets |= compute_targets(decoder, new, settings, partial(reporter.progress, unit="targets"))
     module = Distillation(decoder, settings, len(batches), writes)
     module.calibrate(targets.values())
     if settings.fit == "closed_form":

@@ -6,7 +6,7 @@ other defaults, and lists as `fixed` the fields that are no options of its own.
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from retentia.components.models.layer_ranges import check_layers, choose_layers
 from retentia.components.naming import Chosen, Count, CountOrZero, Positive, Settings, Share, Weight
@@ -159,7 +159,7 @@ class CortexSettings(Settings):
 class EditorDefaults(CortexSettings):
     """A small write and small steps, since an editor mostly takes one record at a time."""
 
-    fixed = ("write", "seed")
+    fixed: ClassVar[tuple[str, ...]] = ("write", "seed")
 
     width: Count = 4
     layers: str = "75%:"
