@@ -43,8 +43,9 @@ build/oldest/installed: pyproject.toml
 	$(OLDEST_PIP) --editable . hypothesis jsonschema peft pytest
 	touch $@
 
+# The workspace of the last release has a database from DuckDB 2, which DuckDB 1 cannot open.
 test-oldest: build/oldest/installed $(S3_SERVER)
-	OMP_NUM_THREADS=1 build/oldest/bin/pytest $(OLDEST_TESTS)
+	OMP_NUM_THREADS=1 build/oldest/bin/pytest -k "not last_release" $(OLDEST_TESTS)
 
 # The source as the package `retentia`, for mypy and for a machine where nothing is installed.
 links:
