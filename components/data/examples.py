@@ -92,10 +92,12 @@ def _chat(
 def _parse(line: str, place: str) -> Example:
     try:
         row = json.loads(line)
-        check_format("It", row.pop("format"), FORMAT)
-        return Example(_chat(**row.pop("student")), _chat(**row.pop("teacher")), **row)
+        if (version := row.pop("format")) <= FORMAT:
+            example = Example(_chat(**row.pop("student")), _chat(**row.pop("teacher")), **row)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ValueError(f"{place}: not a rehearsal example that can be read ({error}).") from error
+        raise ValueError(f"{place}: not a rehearsal example ({error!r}).") from error
+    check_format(place, version, FORMAT)
+    return example
 
 
 @dataclass(frozen=True)

@@ -26,10 +26,11 @@ from retentia.components.families.document.cards import (
 from retentia.components.families.document.parts import load_questions, save_questions
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, stage
-from retentia.pipelines.families import GENERIC, PROBE, CachedModel
+from retentia.pipelines.families import GENERIC, PROBE, CachedModel, check_questions
 
 
-def _check(corrected: Path | None) -> None:
+def _check(corrected: Path | None, generic: Path, probe: Path) -> None:
+    check_questions(generic, probe)
     if corrected:
         read_cards(corrected, None, lambda text: None)
 

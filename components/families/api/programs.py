@@ -35,7 +35,7 @@ def student_prompt(package: Package, task: str, form: int = 0) -> Chat:
 
 
 def wordings(package: Package, task: str) -> list[str]:
-    """The task, bare and in each form. A short one is not recognised as a quote within a prompt."""
+    """The task, bare and in each form. One of a single word is no quote within a prompt."""
     return [task, *(student_prompt(package, task, form).user for form in range(len(FORMS)))]
 
 

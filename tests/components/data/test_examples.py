@@ -40,7 +40,7 @@ def test_a_file_in_format_1_opens(tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [('{"format": 9}', "line 1: .*format 9.*Upgrade"), ("[1]", "line 1: not a rehearsal")],
+    [('{"format": 9}', "line 1 has format 9.*Upgrade"), ("[1]", "line 1: not a rehearsal")],
 )
 def test_a_newer_or_broken_file_is_refused_with_its_line(tmp_path, line, message):
     (tmp_path / EXAMPLES_FILE).write_text(line)
