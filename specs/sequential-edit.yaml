@@ -7,7 +7,7 @@ vars:
   count: null  # how many records; null takes all. Raising it makes only the new edits.
   method: keyed  # `retentia stages` lists the editors; or your own module:name
   options: {}  # the editor's own, as in vars.options.lr=0.25; see `retentia stages keyed`
-  score_every: 10  # edits between checkups; null for none
+  score_every: 10  # edits between periodic evaluations; null for none
 
 stages:
   # Of these three, only what the editor takes is run.

@@ -11,6 +11,15 @@ ROOT = Path(__file__).parents[1]
 FOLDERS = ["orchestration", "pipelines", "components", "kernels", "specs"]
 MODEL_LIBRARIES = {"torch", "triton", "transformers", "lightning", "peft", "safetensors"}
 PLUMBING = {"ray", "mlflow", "duckdb", "omegaconf", "optuna"}
+# The packages of `components`, from the lowest floor up.
+FLOORS = [
+    {"naming", "versioned"},  # two modules that all may use
+    {"data", "models"},
+    {"training", "optimizers", "streaming", "corpus"},
+    {"cortex", "evaluation", "backbone"},
+    {"editing"},
+    {"families", "tasks", "long_context", "incremental", "register"},
+]
 
 
 def imports(source):
@@ -66,6 +75,27 @@ def test_a_folder_imports_only_what_its_layer_allows(folder):
 )
 def test_the_rule_catches_a_breach(folder, source):
     assert not all(is_allowed(folder, module) for module in imports(source))
+
+
+def breaks_floors(package, module):
+    if not module.startswith("retentia.components."):
+        return False
+    floor, other = {x: n for n, own in enumerate(FLOORS) for x in own}, module.split(".")[2]
+    return floor[other] > floor[package] or (package, other) == ("evaluation", "cortex")
+
+
+def test_a_package_of_components_imports_nothing_from_a_higher_floor():
+    files = [x.relative_to(ROOT / "components") for x in (ROOT / "components").rglob("*.py")]
+    packages = {file: file.parts[0].removesuffix(".py") for file in files}
+    assert set(packages.values()) == {"__init__"}.union(*FLOORS)
+    assert not [
+        f"{file} imports {module}"
+        for file, package in packages.items()
+        for module in imports((ROOT / "components" / file).read_text())
+        if breaks_floors(package, module)
+    ]
+    assert breaks_floors("editing", "retentia.components.families.facts.teacher")
+    assert breaks_floors("evaluation", "retentia.components.cortex.targets")
 
 
 def test_no_package_below_the_stage_api_imports_anything():

@@ -1,4 +1,4 @@
-"""Metrics over steps: training curves, and the checkups of a sequence of edits."""
+"""Metrics over steps: training curves, and the periodic evaluations of a sequence of edits."""
 
 from retentia.orchestration.records.database import literal
 from retentia.orchestration.report import sweeps

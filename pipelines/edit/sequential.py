@@ -13,7 +13,6 @@ from retentia.components.data.examples import Example, load_origin
 from retentia.components.data.holdout import without_held_out_in_sequence
 from retentia.components.data.probes import read_probes
 from retentia.components.data.records import Probe, Record, taught
-from retentia.components.evaluation.checkups import plan_checkups
 from retentia.components.families.facts.settings import RehearsalSettings
 from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context, shipped_file, stage
@@ -60,10 +59,10 @@ def sequential(
         rehearsed_by: `previous` rehearses each record again when its turn comes, with the model
             that the last edit left, as the Cortex paper does.
         diverged: Whether an edit that diverges fails the stage, or is named and left out.
-        score_every: The edits between two checkups; the last edit has one too. Null for none.
+        score_every: The edits between two evaluations; the last has one too. Null for none.
             Materials have none: score a `model.rewind` of the sequence instead.
-        score_facts: The most facts that a checkup asks about, spread over all ages. Null for all.
-        probe: General questions for the checkups' RR.
+        score_facts: The most facts that an evaluation asks, spread over all ages. Null for all.
+        probe: General questions for the evaluations' RR.
         reply_tokens: How many tokens a reply may take beyond the length of the expected answer.
         seed: Decides whatever the editor draws.
         dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
@@ -78,7 +77,7 @@ def sequential(
         unwritten_notes,
     )
     from retentia.components.models.folder import save_edited
-    from retentia.pipelines.watch import Watch
+    from retentia.pipelines.periodic_evaluation import PeriodicEvaluation, plan_evaluations
 
     records, probes = load_records(edits), read_probes(probe, ctx.note)
     cases, generic = gather_cases(records, rehearsal, "sequential")
@@ -89,17 +88,17 @@ def sequential(
     rehearse = partial(_rehearse_anew, bench, anew, records, probes) if anew else None
     original = [model, str(choose_dtype(dtype, ctx.device))]
     are_facts = all(record.kind == "fact" for record in records)
-    checkups = plan_checkups(records, score_every if are_facts else None, score_facts)
-    watch = Watch(ctx, bench, original, records, probes, checkups, reply_tokens)
+    plan = plan_evaluations(records, score_every if are_facts else None, score_facts)
+    periodic = PeriodicEvaluation(ctx, bench, original, records, probes, plan, reply_tokens)
 
     settings = [method.model_dump(), statistics, hypernetwork, seed, anew, anew and probe]
     memo, made = partial(ctx.memo, *original, *settings), []
     for part, edit in edit_in_sequence(editor, records, cases, generic, memo, diverged, rehearse):
         made.append(edit)
-        watch.after(len(made), part)
+        periodic.after(len(made), part)
         ctx.log(edit.metrics, len(made))
         ctx.progress(len(made), len(cases), "edits")
-    watch.finish()
+    periodic.finish()
     deltas = [([record], edit.delta) for record, edit in enumerate(made)]
     facts = taught(records)
     save_edited(ctx.output, model, deltas, sequential=True, editor=method.name, facts=facts)

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from retentia.components.evaluation.comparison import Scoring
+from retentia.components.evaluation.harness_results import HarnessSettings
 from retentia.components.evaluation.sandbox import RunCode
-from retentia.components.evaluation.suites.harness.settings import HarnessSettings
 from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.orchestration import Context, stage
 from retentia.pipelines.families import memo_each
@@ -62,10 +62,9 @@ def harness(
     )
 
     from retentia.components.evaluation.comparison import Comparison
+    from retentia.components.evaluation.harness import load_tasks, run_tasks
+    from retentia.components.evaluation.harness_results import HarnessComparison, HarnessRun
     from retentia.components.evaluation.provenance import check_edited, unedited_notes
-    from retentia.components.evaluation.suites.harness.loading import load_tasks
-    from retentia.components.evaluation.suites.harness.results import HarnessComparison, HarnessRun
-    from retentia.components.evaluation.suites.harness.running import run_tasks
     from retentia.components.models.folder import edited_models, load_model, load_tokenizer
     from retentia.pipelines.comparing import report_leaks
 

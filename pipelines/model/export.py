@@ -94,4 +94,6 @@ def _scores(
             yield Scores(judge.title, judge.metrics, judge.percent)
     curves = {name: made.curves.get(name, {}) for name in ("cr", "rr") if manifest.sequential}
     if rates := {name: curve[count] for name, curve in curves.items() if count in curve}:
-        yield Scores(f"The checkup after edit {count}, on the facts that it sampled", rates, rates)
+        yield Scores(
+            f"The evaluation after edit {count}, on the facts that it sampled", rates, rates
+        )

@@ -151,7 +151,7 @@ def test_a_later_record_supersedes_an_earlier_one_and_leaves_its_rehearsal_alone
         evaluate(bench, ctx.output, RIVER)
 
 
-def test_a_checkup_asks_about_the_oldest_and_newest_facts_within_its_limit(bench):
+def test_a_periodic_evaluation_asks_about_the_oldest_and_newest_facts_within_its_limit(bench):
     records = [Record(f"Question {number}?", "A") for number in range(7)]
     ctx = in_turn(bench, *records, score_every=5, score_facts=3, reply_tokens=1)
     asked = [(x["edit"], x["record"]) for x in ctx.samples if x["facet"] == "efficacy"]

@@ -1,1 +1,0 @@
-"""Any task of lm-evaluation-harness, which is an optional extra."""
