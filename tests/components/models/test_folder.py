@@ -74,8 +74,8 @@ def test_a_newer_format_a_lost_base_and_a_stray_folder_are_named(base, tmp_path)
     shutil.rmtree(base)
     with pytest.raises(ValueError, match="lost its base"):
         load_model(edited)
-    (edited / MANIFEST).write_text(json.dumps({"format": 2}))
-    with pytest.raises(ValueError, match=r"format 2.*Upgrade"):
+    (edited / MANIFEST).write_text(json.dumps({"format": 99}))
+    with pytest.raises(ValueError, match=r"format 99.*Upgrade"):
         load_model(edited)
     with pytest.raises(ValueError, match="not a model folder"):
         load_model(tmp_path)
