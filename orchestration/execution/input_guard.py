@@ -104,6 +104,9 @@ class InputGuard:
         """A file without a spare stays changed, and so its stage counts as not computed."""
         for name in _added(names, manifest):
             remove_path(folder / name)
+        for name in sorted(set(names) - manifest.links.keys()):  # the outermost first
+            if (folder / name).is_symlink():  # a spare must not be put back through it
+                (folder / name).unlink()
         lay_out(folder, manifest)
         for name in manifest.files.keys() & names:
             spare = self._spares.get(folder / name)

@@ -6,10 +6,10 @@ runs them anew, and so starts with their globals as they are written.
 
 import contextlib
 import json
-import linecache
 import os
 import sys
 import threading
+import warnings
 from collections.abc import Callable, Iterable
 from functools import reduce
 from operator import attrgetter
@@ -40,6 +40,11 @@ def _umask(module: Any) -> int:
     return int(mask)
 
 
+def _reset_pandas(module: Any) -> None:
+    with warnings.catch_warnings(action="ignore"):  # it warns of each deprecated option
+        module.reset_option("all")
+
+
 _SETTINGS: dict[str, list[Setting]] = {
     "os": [_calls("getcwd", "chdir"), (_umask, lambda m, mask: m.umask(mask))],
     "sys": [
@@ -53,6 +58,12 @@ _SETTINGS: dict[str, list[Setting]] = {
     "decimal": [(lambda m: m.getcontext().copy(), lambda m, context: m.setcontext(context))],
     "csv": [_calls("field_size_limit", "field_size_limit")],
     "socket": [_calls("getdefaulttimeout", "setdefaulttimeout")],
+    "multiprocessing": [
+        (
+            lambda m: m.get_start_method(allow_none=True),
+            lambda m, method: m.set_start_method(method, force=True),
+        )
+    ],
     "tempfile": [_attribute("tempdir")],
     "warnings": [(lambda m: m.filters[:], lambda m, x: (m.resetwarnings(), m.filters.extend(x)))],
     "logging": [
@@ -81,6 +92,10 @@ _RESETS: dict[str, Callable[[Any], object]] = {
     "random": lambda m: m.seed(),
     "numpy.random": lambda m: m.seed(),
     "time": lambda m: m.tzset(),
+    "linecache": lambda m: m.clearcache(),
+    "pandas": _reset_pandas,
+    "matplotlib.pyplot": lambda m: m.close("all"),
+    "duckdb": lambda m: m.close(),  # the connection behind `duckdb.sql`, with its tables
     "torch": lambda m: (
         m.default_generator.seed(),
         m.set_flush_denormal(False),
@@ -155,7 +170,6 @@ class ProcessState:
         for name, path in (json.loads(x) for what, x, _ in list(watch.notes) if what == "module"):
             if watch.author(name, path) == hooks.USER:
                 self.modules_run.add(path)
-                linecache.cache.pop(path, None)
                 while name:  # with the packages above it, which may have no file
                     sys.modules.pop(name, None)
                     name = name.rpartition(".")[0]
