@@ -9,6 +9,7 @@ import re
 import stat
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -27,22 +28,27 @@ Reads = Mapping[str, str]
 FORMAT = "format:auto"
 # Set for each attempt, by Retentia or by Ray.
 _GRANTED = re.compile(
-    r"(RETENTIA|RAY|GLOO)_\w+|MASTER_(ADDR|PORT)|\w+_(NUM_THREADS|VISIBLE_DEVICES)|(LOCAL_|NODE_)?RANK"
-    r"|(LOCAL_)?WORLD_SIZE|PYTHON(PATH|UNBUFFERED|BREAKPOINT)|LD_PRELOAD|SPT_NOENV|_"
+    r"(RETENTIA|RAY|GLOO)_\w+|(OMP|MKL|OPENBLAS)_NUM_THREADS|\w+_VISIBLE_DEVICES"
+    r"|PYTHON(PATH|UNBUFFERED|BREAKPOINT)|LD_PRELOAD|SPT_NOENV|_"
 )
 # These say where and how a machine works. They count only where the user's code asks for one.
 _OF_THE_MACHINE = re.compile(
     r"(\w+_)?(HOME|CACHE|CACHE_DIR|PROXY|PID)|(XDG|SSH|LC|TERM|TMUX|SLURM|CONDA|PYTEST|VSCODE|DBUS"
     r"|BASH|HF_HUB|NCCL|MLFLOW)(_\w+)?|(LD_LIBRARY_|MAN)?PATH|TMPDIR|TE?MP|(OLD)?PWD|USER|LOGNAME"
-    r"|HOSTNAME|SHELL|SHLVL|LANG|COLUMNS|LINES|DISPLAY|COLORTERM|VIRTUAL_ENV|WINDOWID|STY|PYTHON\w+",
+    r"|HOSTNAME|SHELL|SHLVL|LANG|COLUMNS|LINES|DISPLAY|COLORTERM|VIRTUAL_ENV|WINDOWID|STY|PYTHON\w+"
+    r"|MASTER_(ADDR|PORT)|(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE|\w+_(NUM_THREADS|TTY)|WINDOW"
+    r"|(GNOME|ITERM|KITTY|KONSOLE|WEZTERM|ALACRITTY|WT|WSL|ZELLIJ|STARSHIP|JPY)_\w+"
+    r"|INVOCATION_ID|JOURNAL_STREAM",
     re.IGNORECASE,
 )
+_RANDOM = re.compile(r"(?=[A-Za-z]*\d)[A-Za-z\d]{12,}|[A-Za-z]{20,}")
 _WORDS = {
     "file": "{} changed",
     "code": "code changed in {}",
     "path": "{} has come or gone",
     "listing": "the files in {} changed",
     "glob": "the files that match {} changed",
+    "matches": "the files that match {} changed",
     "variable": "the variable {} changed",
     "variables": "one of the variables {}* changed",
     "module": "code changed in {}",
@@ -114,6 +120,8 @@ class Surroundings:
             case "glob":
                 found = glob.glob(os.path.expanduser(name), root_dir=self.root, recursive=True)
                 return digest_entries([each.lstrip("./") for each in found])
+            case "matches":
+                return digest_matches(self.root, os.listdir(self.root), name)
             case "variable":
                 return _digest_variable(name, self.environment.get(name))
             case "variables":
@@ -148,8 +156,10 @@ class Surroundings:
 
     def _content(self, path: str) -> str:
         if os.path.basename(path).startswith(".env"):  # a new credential in it reruns nothing
-            lines = (x.partition("=") for x in Path(path).read_text(errors="replace").splitlines())
-            return digest_value([_digest_variable(x, value.strip("'\" ")) for x, _, value in lines])
+            lines = map(str.strip, Path(path).read_text(errors="replace").splitlines())
+            pairs = (line.partition("=") for line in lines if line and not line.startswith("#"))
+            states = (_digest_variable(name, value.strip("'\" ")) for name, _, value in pairs)
+            return digest_value(list(filter(None, states)))
         known = self._files.get(path)
         if known is None or not known.is_unchanged():
             known = self._files[path] = FileIndex(self._storage, {}).find(path, Path("/"), path)
@@ -186,13 +196,26 @@ def digest_entries(names: list[str] | None) -> str:
     return "" if names is None else digest_value(sorted(filter(is_content, names)))
 
 
+def digest_matches(folder: str, names: list[str], part: str) -> str:
+    """Of the entries that one part of a glob pattern takes. `**` takes the subfolders."""
+    if part == "**":
+        return digest_entries([name for name in names if Path(folder, name).is_dir()])
+    return digest_entries([name for name in names if fnmatchcase(name, part)])
+
+
 def merge(reads: dict[str, str], more: Reads) -> None:
     for read, state in more.items():
         reads[read] = state if reads.get(read, state) == state else UNSTEADY
 
 
+def _is_surely_a_credential(name: str, value: str) -> bool:
+    """`MODEL_KEY=gpt-4o` is hidden in case it is one, and reruns its stage in case it is not."""
+    is_in_doubt = name.upper().endswith("KEY") and not is_credential(name, "word")
+    return is_credential(name, value) and (not is_in_doubt or bool(_RANDOM.search(value)))
+
+
 def _digest_variable(name: str, value: str | None) -> str:
     """A credential counts as not set, and a URL counts without its password."""
-    if value is None or is_credential(name, value):
+    if value is None or _is_surely_a_credential(name, value):
         return ""
     return digest_value([name, Secrets().hide(value)])

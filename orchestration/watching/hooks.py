@@ -28,6 +28,9 @@ _INSTALLED = (_STDLIB, f"{sys.prefix}/bin/", "/proc/", "/sys/", "/dev/")
 _LIKE_LIBRARIES = {"tempfile", "logging", "platform", "ssl", "mimetypes"}
 _LIKE_LIBRARIES |= {"zoneinfo", "gettext", "getpass", "urllib", "multiprocessing", "subprocess"}
 _NO_READS = {"which", "rmtree", "resolve", "realpath", "makedirs", "mkdir"}
+_GLOBS = {"glob", "rglob", "_iglob"}
+_GETS = {"", "get", "getenv", "getenvb", "__getitem__", "__contains__", "setdefault", "pop"}
+_GETS |= {"expandvars", "format", "substitute", "safe_substitute"}
 _READS_SIZE = {"", "stat", "lstat", "getsize", "getmtime", "getctime"}
 _BEYOND_SIGHT = {"ctypes", "multiprocessing", "concurrent", "dbm", "sqlite3"}
 _WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
@@ -62,6 +65,7 @@ class Watch:
         self.named: set[str] = set()  # the inputs whose names the stage might ask for
         self.tell: Callable[[Note], None] = lambda note: None
         self.after_import: Callable[[], None] = lambda: None
+        self.uses_variable: Callable[[str], None] = lambda name: None  # the user's code does
         self.set_variables: set[str] = set()
         self.iterating: tuple[int, int] | None = None  # the frame and line that copy `os.environ`
         self._pid = None if child else os.getpid()
@@ -142,7 +146,8 @@ class Watch:
             return
         with paused():
             found = {"path": kind_of, "file": stamp_of, "listing": entries_of}[what](path)
-        self.note(what, path, who, found)
+        is_globbed = what == "listing" and who == USER and through in _GLOBS
+        self.note("globbed" if is_globbed else what, path, who, found)
         if not os.path.isabs(os.fsdecode(given)):  # type: ignore[arg-type]
             self.note("relative", path)
 
@@ -173,11 +178,11 @@ class Watch:
             self.read("file", path)
 
     def _is_input(self, path: str) -> bool:
-        if any(f"{path}/".startswith(f"{each}/") for each in self.settings.inputs):
-            return "__pycache__" not in path
         start = f"{self.settings.store}attempts/"
-        if not path.startswith(start):
-            return False
+        if not path.startswith(start):  # a large folder may hold the store, and so ctx.output
+            above = (x for x in self.settings.inputs if f"{path}/".startswith(f"{x}/"))
+            is_inside = any(set(SKIPPED).isdisjoint(path[len(x) :].split("/")) for x in above)
+            return is_inside and not path.startswith(self.settings.store)
         attempt, *inside = path[len(start) :].split("/")
         if inside[:1] != ["output"] or any(name in inside for name in SKIPPED):
             return False
@@ -231,6 +236,8 @@ def watch_program() -> None:
 
 
 def is_installed(path: str) -> bool:
+    if path.startswith("/dev/shm/"):  # where people keep data for speed
+        return False
     return path.startswith(_INSTALLED) or "/site-packages/" in path or "/dist-packages/" in path
 
 
@@ -314,13 +321,16 @@ def _look(watch: Watch, path: object, more: dict[str, Any]) -> None:
 def _get_variable(watch: Watch, _: object, key: object) -> None:
     name = _text(key)
     who, through, frame = watch.caller(sys._getframe(1))
+    is_copied = frame and watch.iterating == (id(frame), frame.f_lineno)
+    is_asked = who != NOBODY and through in _GETS and not is_copied
+    if is_asked and who == USER:
+        with paused():
+            watch.uses_variable(name)
     if name in watch.set_variables:
         if who == LIBRARY and _is_loading(frame):
             watch.note("baked", name, who)
-    elif who != NOBODY and not (frame and watch.iterating == (id(frame), frame.f_lineno)):
-        is_direct = through in ("", "get", "getenv", "getenvb", "__contains__", "setdefault", "pop")
-        if is_direct or through in ("expandvars", "format", "substitute", "safe_substitute"):
-            watch.note("variable", name, who)
+    elif is_asked:
+        watch.note("variable", name, who)
 
 
 def _list_variables(watch: Watch, _: object) -> None:
@@ -368,6 +378,10 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
             watch.write(path, anew=bool(flags & (os.O_TRUNC | os.O_EXCL)), follow=True)
     elif event in ("os.listdir", "os.scandir"):
         watch.read("listing", "." if arguments[0] is None else arguments[0])
+    elif event == "glob.glob":
+        watch.note("pattern", _text(arguments[0]))
+    elif event in ("pathlib.Path.glob", "pathlib.Path.rglob"):
+        watch.note("pattern", "**/" * event.endswith("rglob") + _text(arguments[1]))
     elif event in _CHANGES:
         _change(watch, event, arguments)
     elif event == "import":
@@ -397,7 +411,8 @@ def _change(watch: Watch, event: str, arguments: tuple[Any, ...]) -> None:
         watch.read("file", path)
     for place in _CHANGES[event]:
         in_place = event in ("os.truncate", "os.chmod", "os.utime")
-        watch.write(arguments[place], anew=not in_place, follow=in_place)
+        # Copying a link sets the link's own time, and the event does not tell that apart.
+        watch.write(arguments[place], anew=not in_place, follow=in_place and event != "os.utime")
 
 
 def _start_program(watch: Watch, event: str, arguments: tuple[Any, ...]) -> None:
@@ -412,7 +427,7 @@ def _start_program(watch: Watch, event: str, arguments: tuple[Any, ...]) -> None
 
 _EVENTS = {"open", "os.listdir", "os.scandir", "import", "os.fork", "cpython.run_file", *_CHANGES}
 _EVENTS |= {"sqlite3.connect", "ctypes.dlopen", "subprocess.Popen", "os.system", "os.exec"}
-_EVENTS |= {"os.posix_spawn"}
+_EVENTS |= {"os.posix_spawn", "glob.glob", "pathlib.Path.glob", "pathlib.Path.rglob"}
 
 
 def _hook_imports() -> None:

@@ -14,6 +14,7 @@ _MOST_BYTES, _MOST_FILES = 2**16, 200  # of each file, and in all
 _EVERYONES = {"/", "/tmp", "/var", "/var/tmp", "/opt", "/home", "/mnt", "/private"}
 _TOKEN = re.compile(r"""[^\s\0'"`,;:=()<>|&\[\]]+""")
 _PATTERN = re.compile(r"[\w~./-]*(/[\w.-]*\*|\*[\w-]*\.\w)[\w*?./-]*")
+_IN_HIDDEN = re.compile(r"([\w.-]+/)*\.\w[\w.-]*/")
 _VARIABLE = re.compile(
     r"\$[{(]?([A-Za-z_]\w*)|(?i:env|environ|getenv|printenv|environ\.get)\W{1,6}([A-Z]\w*)"
     r"|(?<=\0)([A-Z][A-Z0-9]*_\w+)(?=\0)"  # the last is a constant in a compiled program
@@ -50,6 +51,9 @@ class Mentions:
                 if is_program or b"\0" not in data:
                     self.add(data.decode(errors="replace"))
 
+    def has_word(self, word: str) -> bool:
+        return word in self.text and bool(re.search(rf"\b{re.escape(word)}\b", self.text))
+
     def path_of(self, token: str) -> str:
         home = re.sub(r"^\$\{?HOME\}?(?=/)", "~", token)
         whole = os.path.expanduser(home) if home.startswith("~/") else home
@@ -77,8 +81,10 @@ class Mentions:
         return any(fnmatchcase(path, self.path_of(pattern)) for pattern in self.patterns)
 
     def elsewhere(self) -> Iterator[str]:
-        """The paths that lead out of the working folder."""
+        """The paths that lead out of the working folder, or into a hidden folder in it."""
         for token in self.tokens:
+            if _IN_HIDDEN.match(token) and is_within(path := self.path_of(token), self._root):
+                yield path
             if token.startswith(("/", "~/", "../", "$HOME/", "${HOME}/")) and "\0" not in token:
                 path = self.path_of(token)
                 is_apart = not is_within(path, self._root) and not is_within(self._root, path)

@@ -19,13 +19,24 @@ from retentia.orchestration.planning.surroundings import (
     is_ambient,
 )
 from retentia.orchestration.planning.syntax import Module, read_module, without_other_stages
+from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.storage import cache_folder
 from retentia.orchestration.watching import hooks
 from retentia.orchestration.watching.hooks import USER, Note, Watch, kind_of
 from retentia.orchestration.watching.mentions import Mentions, is_within
 from retentia.orchestration.watching.opens import Opens
 
-_SYSTEM = ("/usr/", "/etc/", "/lib", "/bin/", "/sbin/", "/run/", "/var/lib/", "/System/", "/nix/")
+_SYSTEM: tuple[str, ...] = (
+    "/usr/",
+    "/etc/",
+    "/lib/",
+    "/lib64/",
+    "/bin/",
+    "/sbin/",
+    "/run/",
+    "/var/lib/",
+)
+_SYSTEM += ("/System/", "/nix/")
 _CLOCK_LAG = 20_000_000  # nanoseconds, by which the time of a file may lag behind the clock
 
 
@@ -53,7 +64,9 @@ class Observation:
         self.is_beyond_sight = False  # whether a program or a compiled library may be at work
         self.import_path = [entry for entry in sys.path if os.path.isabs(entry)]
         self.before_beyond_sight: Callable[[], None] = lambda: None
+        self.is_in_a_team = False
         watch.tell = self._notice
+        watch.uses_variable = lambda name: SECRETS.use_variable(name, os.environ.get(name, ""))
 
     def notes(self) -> dict[Note, Any]:
         """Those of this process, and of those that it has started."""
@@ -72,7 +85,16 @@ class Observation:
             return not is_content(os.path.relpath(path, root))
         shared = os.path.commonpath([root, path])
         is_systems = f"{path}/".startswith((*_SYSTEM, f"{tempfile.gettempdir()}/retentia-"))
-        return is_systems or "/." in path.removeprefix(shared.rstrip("/"))
+        is_hidden = "/." in path.removeprefix(shared.rstrip("/"))
+        return (is_systems or is_hidden) and not self._is_named_data(path)
+
+    def _is_named_data(self, path: str) -> bool:
+        """Whether the code or an option spells out this very file, and it is no program."""
+        texts = [*self.options, *(module.texts for module in self.modules.values())]
+        if not any(os.path.basename(path) in text for text in texts):
+            return False
+        is_data = kind_of(path) == "file" and not os.access(path, os.X_OK)
+        return is_data and path in Mentions(self.surroundings.root, texts).paths
 
     @cached_property
     def _caches(self) -> list[str]:
@@ -90,7 +112,7 @@ class Observation:
         if what not in ("module", "library", "program", "variable", "spelled"):
             return
         with hooks.paused():
-            texts = [name] if what == "spelled" and name.startswith(("/", "~", "..")) else []
+            texts = [name] if what == "spelled" and name.startswith(("/", "~", ".")) else []
             if what == "module":
                 module, path = json.loads(name)
                 with contextlib.suppress(Exception):  # importing it will say what is wrong

@@ -31,6 +31,7 @@ class Opens:
         self._files: dict[str, list[str]] = {}  # by folder
         self._places: set[tuple[str, bool]] = set()
         self._unwatched: set[str] = set()
+        self._links: set[str] = set()  # an open through one is told of in its target's folder
         self._history: dict[str, list[int]] = {}
 
     def watch(self, place: str, *, deep: bool = True) -> None:
@@ -40,7 +41,8 @@ class Opens:
             deque(_events(), maxlen=0)  # those of earlier attempts
         self._places.add((place, deep))
         for folder, files in walk(place, deep=deep):
-            self._files[folder] = files
+            self._files[folder] = [file.name for file in files]
+            self._links.update(file.path for file in files if file.is_symlink())
             if not _add_watch(folder):
                 self._unwatched.add(folder)
 
@@ -55,6 +57,7 @@ class Opens:
             elif not happened & _IS_FOLDER and os.path.dirname(path) in self._files:
                 self._history.setdefault(path, []).append(happened)
         found = {f"{folder}/{name}" for folder in self._unwatched for name in self._files[folder]}
+        found |= self._links
         for path, history in self._history.items():
             # A database is opened for writing even where it is only read.
             is_changed = (stamp_of(path) or [0, 0])[1] >= self._since
@@ -66,8 +69,8 @@ class Opens:
         return found
 
 
-def walk(place: str, *, deep: bool = True) -> Iterator[tuple[str, list[str]]]:
-    """Folders with their files' names. Hidden folders and Python environments are passed over."""
+def walk(place: str, *, deep: bool = True) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
+    """Folders with their files. Hidden folders and Python environments are passed over."""
     pending, seen, room = deque([place]), set(), _MOST_ENTRIES
     while pending and room > 0:
         folder = pending.popleft()
@@ -83,7 +86,7 @@ def walk(place: str, *, deep: bool = True) -> Iterator[tuple[str, list[str]]]:
         seen.add(inode)
         room -= len(entries) + 1
         entries = [entry for entry in entries if is_content(entry.name)]
-        yield folder, [entry.name for entry in entries if not entry.is_dir()]
+        yield folder, [entry for entry in entries if not entry.is_dir()]
         pending += [x.path for x in entries if deep and x.is_dir() and x.name[0] != "."]
 
 

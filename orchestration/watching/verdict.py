@@ -9,8 +9,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from retentia.orchestration.digests import is_content
 from retentia.orchestration.planning.surroundings import (
     digest_entries,
+    digest_matches,
     is_ambient,
     is_granted,
     merge,
@@ -18,7 +20,7 @@ from retentia.orchestration.planning.surroundings import (
 from retentia.orchestration.redaction import SECRETS
 from retentia.orchestration.store.manifest import UNSTEADY
 from retentia.orchestration.watching import hooks
-from retentia.orchestration.watching.hooks import BUILT_IN, USER, Note, kind_of, stamp_of
+from retentia.orchestration.watching.hooks import BUILT_IN, LIBRARY, USER, Note, kind_of, stamp_of
 from retentia.orchestration.watching.mentions import Mentions, is_within
 from retentia.orchestration.watching.observation import Observation
 from retentia.orchestration.watching.opens import walk
@@ -27,7 +29,15 @@ _MOST_IN_A_FOLDER = 1000  # of files that were read; beyond that the folder coun
 _RETENTIA = str(Path(hooks.__file__).parents[3])  # where Ray has put it, on a cluster
 _TESTED = re.compile(r"(?:\[|\btest|!) +-[defrsx] +[\"']?([\w./~-]+)")
 _IMPORTED = re.compile(r"(?:\bimport|\bfrom|-m) +([\w.]+)")
-_LISTS_ALL = re.compile(r"(?m)(?<!\S)(\*|\./?)(?!\S)|\b(ls|find)( -\w+)* *($|[|>)`;])")
+_LISTS_ALL = re.compile(  # but for the star of a product, or of SQL
+    r"(?m)(?<!\S)(\*(?! +([\d.]+[ )}]|(?i:from) ))|\./?)(?!\S)|\b(ls|find)( -\w+)* *($|[|>)`;])"
+)
+_OF_A_TEAM = re.compile(r"MASTER_(ADDR|PORT)|(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE")
+# A script needs these to find its way. They differ between terminals, and when a project moves.
+_OF_THE_SHELL = re.compile(
+    r"HOME|(LD_LIBRARY_)?PATH|TMPDIR|(OLD)?PWD|PPID|SHELL|SHLVL|TERM|(BASH|LC|SSH|XDG)(_\w+)?"
+    r"|VIRTUAL_ENV|CONDA_\w+|SLURM_JOB_?ID"
+)
 _PRINTS_ALL = re.compile(r"(?m)(?<![\w./-])(env|printenv) *($|[|>)`;])")
 
 
@@ -90,6 +100,7 @@ class Verdict:
         values = [self._now.environment.get(x, "") for x in self._variables if not is_ambient(x)]
         commands = [word for each in self._names("program") for word in json.loads(each)]
         listed = [path for path, who, _ in self._notes["listing"] if who == USER]
+        listed += self._names("globbed")
         texts = [self._written_out.text, *values, *commands, *listed, *self._names("spelled")]
         mentions = Mentions(self._root, texts)
         for _, path in map(json.loads, self._names("module")):
@@ -98,6 +109,8 @@ class Verdict:
         return mentions
 
     def _variable(self, name: str) -> None:
+        if self._seen.is_in_a_team and _OF_A_TEAM.fullmatch(name):
+            return
         if not is_granted(name) and SECRETS.hide(name) == name:
             self._variables.add(name)
             self._add(f"variable:{name}")
@@ -107,6 +120,8 @@ class Verdict:
         source = b"\n".join(x.source for x in seen.modules.values()).decode(errors="replace")
         words = set(re.findall(r"\w+", "\n".join([source, *seen.options])))
         for name, who, _ in self._notes["variable"]:
+            if who == LIBRARY and seen.modules and self._written_out.has_word(name):
+                words.add(name)  # as a file of settings names one
             # The variable that an option of a built-in stage names holds a key, whatever its name.
             is_named = name in words
             if who == USER or (not is_ambient(name) and is_named != (who == BUILT_IN)):
@@ -177,14 +192,27 @@ class Verdict:
                     self._path("file", path, None if stamp == stamp_of(path) else UNSTEADY)
         for folder in self._whole:
             self._path("file", folder)
-        for path, who, entries in self._notes["listing"]:
-            if self._counts(path, who) and not self._is_own(path):
-                self._path("listing", path, digest_entries(entries))
+        self._folders()
         for path, who, kind in self._notes["path"]:
             is_gone = kind and not kind_of(path) and path not in self._wrote
             is_telling = not is_within(self._root, path) and not is_gone
             if is_telling and self._counts(path, who) and not self._is_own(path):
                 self._path("path", path, kind)
+
+    def _folders(self) -> None:
+        """In the working folder, where reports and logs land, only what a pattern takes counts."""
+        parts = {part for pattern in self._names("pattern") for part in pattern.split("/")}
+        parts |= {"*"} if any(x.endswith("**") for x in self._names("pattern")) else set()
+        listed = list(self._notes["listing"])
+        for path, who, entries in self._notes["globbed"]:
+            if path == self._root and parts and entries is not None:
+                for part in parts:
+                    self._add(f"matches:{part}", digest_matches(path, entries, part))
+            elif not is_within(path, self._root) or is_content(os.path.relpath(path, self._root)):
+                listed.append((path, who, entries))
+        for path, who, entries in listed:
+            if self._counts(path, who) and not self._is_own(path):
+                self._path("listing", path, digest_entries(entries))
 
     def _is_own(self, path: str, stamp: list[int] | None = None) -> bool:
         """Whether the attempt made it before it was read."""
@@ -278,7 +306,8 @@ class Verdict:
                 self._path("file", path, UNSTEADY if path in seen.opens.overwritten else None)
         self._listings(found, scripts)
         for name in scripts.variables(self._now.environment) if commands else ():
-            if not is_ambient(name):
+            is_asked = re.search(rf"\$\{{?{name}\b", scripts.text) is not None
+            if not is_ambient(name) or (is_asked and not _OF_THE_SHELL.fullmatch(name)):
                 self._variable(name)
         if _PRINTS_ALL.search(scripts.text):
             self._add("variables:")
@@ -305,7 +334,7 @@ class Verdict:
             if seen.is_libraries(path) or seen.opens.covers(path):
                 continue
             if kind_of(path) == "folder" and path in scripts.paths:
-                found |= {f"{folder}/{x}" for folder, names in walk(path) for x in names}
+                found |= {file.path for _, files in walk(path) for file in files}
             elif kind_of(path) == "file" and not seen.opens.covers(os.path.dirname(path)):
                 found.add(path)
         for name in self._now.packaged():

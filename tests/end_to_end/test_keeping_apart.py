@@ -4,10 +4,13 @@ import json
 
 import pytest
 
+from retentia.orchestration.planning.files import SMALL_BYTES
 from tests.project import Project
 
 STATE = """
-import decimal, json, logging, random, sys, threading, warnings
+import decimal, json, logging, multiprocessing, random, sys, threading, warnings
+import duckdb, pandas
+from matplotlib import pyplot
 import tally
 
 @stage
@@ -25,6 +28,10 @@ def look(ctx, after: Path | None = None, *, number: int):
         "import path": sys.path,
         "globals": tally.SEEN,
         "patched": [json.dumps(1), torch.nn.Identity()(1)],
+        "figures": pyplot.get_fignums(),
+        "tables": duckdb.sql("show tables").fetchall(),
+        "rows shown": pandas.get_option("display.max_rows"),
+        "start method": multiprocessing.get_start_method(allow_none=True),
         "digits": decimal.getcontext().prec,
         "log level": logging.root.level,
         "warnings": warnings.filters[0][0] == "error",
@@ -43,6 +50,8 @@ def disturb(ctx, after: Path | None = None, *, number: int):
     os.chdir("/"), os.environ.update(LEFT_OVER="1"), os.environ.pop("KEPT")
     sys.path.insert(0, "/nowhere"), tally.SEEN.append(number)
     torch.nn.Identity.forward = lambda self, x: 7
+    pyplot.figure(), duckdb.sql("create table left_over as select 1")
+    pandas.set_option("display.max_rows", 3), multiprocessing.set_start_method("spawn")
     decimal.getcontext().prec = 3
     logging.root.setLevel(1), warnings.simplefilter("error")
     if number == 1:
@@ -67,6 +76,7 @@ WRITERS = {
     "hard_link": "os.link(data / 'x.txt', ctx.output / 'x'); (ctx.output / 'x').write_text('')",
     "option": "file.write_text('spoilt')",
     "program": "subprocess.run('echo spoilt > x.txt; echo more > more.txt', shell=True, cwd=data)",
+    "relinks": "subprocess.run(['sh', '-c', 'rm -r $0/sub; ln -s $PWD/real $0/sub', data])",
     "library": "import duckdb; duckdb.sql(f\"copy (select 1) to '{data}/x.txt'\")",
 }
 INPUTS = """
@@ -75,12 +85,20 @@ import shutil, subprocess
 @stage
 def make(ctx):
     (ctx.output / "x.txt").write_text("sound")
+    (ctx.output / "sub").mkdir()
+    (ctx.output / "sub" / "y.txt").write_text("sound")
+
+@stage
+def beside_the_store(ctx, *, folder: Path):
+    (ctx.output / "size").write_text(str((folder / "large.dat").stat().st_size))
 
 @stage
 def read(ctx, data: Path, after: Path, *, file: Path):
     shutil.copytree(data, ctx.output / "copy")
     (ctx.output / "copy" / "x.txt").write_text("A copy may be changed.")
-    found = {x.name: x.read_text() for x in [*data.iterdir(), file]}
+    (ctx.output / "link").symlink_to(data / "x.txt")
+    shutil.copy2(ctx.output / "link", ctx.output / "copied-link", follow_symlinks=False)
+    found = {x.name: x.read_text() for x in [*data.rglob("*.txt"), file]}
     ctx.log_samples([found])
 """ + "".join(
     f"\n@stage\ndef {name}(ctx, data: Path, *, file: Path):\n    {code}\n"
@@ -97,9 +115,13 @@ def ran(tmp_path_factory):
     project.write_stages("inputs", INPUTS)
     project.write("tally.py", "SEEN = []")
     project.write("given.txt", "sound")
+    project.write("real/y.txt", "the user's")
+    with (project.folder / "large.dat").open("wb") as file:
+        file.truncate(SMALL_BYTES + 1)
     stages = {"make": {"uses": "inputs:make"}}
     given = {"needs": {"data": "make"}, "with": {"file": "given.txt"}}
     stages |= {name: {"uses": f"inputs:{name}", **given} for name in WRITERS}
+    stages["beside_the_store"] = {"uses": "inputs:beside_the_store", "with": {"folder": "."}}
     last = "make"
     for name in ("look0", "disturb0", "look1", "disturb1", "disturb2", "look2", "once0", "once1"):
         uses = f"{'registers' if 'once' in name else 'state'}:{name[:-1]}"
@@ -135,6 +157,14 @@ def test_a_stage_that_writes_into_its_input_fails(ran, name):
     assert "Write into ctx.output" in ran.stages[name]["error"]
 
 
+def test_putting_an_input_back_follows_no_link_into_the_users_files(ran):
+    assert (ran.folder / "real/y.txt").read_text() == "the user's"
+
+
+def test_a_large_folder_that_holds_the_store_leaves_the_output_writable(ran):
+    assert ran.stages["beside_the_store"]["status"] == "done"
+
+
 def test_later_stages_read_the_input_as_it_was_published(ran):
-    assert ran.samples["read"] == {"x.txt": "sound", "given.txt": "sound"}
+    assert ran.samples["read"] == {"x.txt": "sound", "y.txt": "sound", "given.txt": "sound"}
     assert f"{len(WRITERS) + 1} to run" in ran.call("plan", "spec.yaml").stdout

@@ -69,6 +69,8 @@ CASES = {
     "outside": ("float(Path('../beside/toll.txt').read_text())", text("../beside/toll.txt")),
     "listing": ("len(os.listdir('stops'))", several("stops/{}.txt")),
     "globbed": ("len(list(Path('lines').rglob('*.csv')))", several("lines/deep/{}.csv")),
+    "globbed_here": ("len(glob.glob('*.tsv'))", several("{}.tsv"), "import glob"),
+    "globbed_by_path": ("len(list(Path().glob('*.ssv')))", several("{}.ssv")),
     "exists": ("1 + os.path.exists('open.flag')", appearing(text("open.flag"))),
     "was_absent": (
         "late()",
@@ -85,6 +87,21 @@ CASES = {
         "duckdb.sql(\"select sum(v) from 'trips/*.parquet'\").fetchall()[0][0]",
         several("trips/{}.parquet", table),
         "import duckdb",
+    ),
+    "hidden": (
+        "pq.read_table('.tables/night.parquet')['v'][0].as_py()",
+        table(".tables/night.parquet"),
+        "import pyarrow.parquet as pq",
+    ),
+    "linked": (
+        "pq.read_table('current.parquet')['v'][0].as_py()",
+        table("../far/dated.parquet"),
+        "import pyarrow.parquet as pq",
+    ),
+    "hidden_outside": (
+        "float(numpy.loadtxt('../.mine/gain.txt'))",
+        text("../.mine/gain.txt"),
+        "import numpy",
     ),
     "weights": (
         "load_file('gains.safetensors')['v'][0]",
@@ -105,6 +122,7 @@ CASES = {
         text("apart/toll.cfg"),
     ),
     "shell_file": (shell("sh tools/outer.sh"), text("tools/zone.cfg")),
+    "shell_product": (shell("echo $(( $(cat seats.txt) * 1 ))"), text("seats.txt")),
     "shell_variable": (shell("echo ${SHELL_SCALE:-1}"), appearing(variable("SHELL_SCALE"))),
     "shell_test": (shell("[ -f closed.flag ] && echo 2 || echo 1"), appearing(text("closed.flag"))),
     "shell_listing": (shell("ls buses | wc -l"), several("buses/{}")),
@@ -131,6 +149,23 @@ CASES = {
         "from importlib.metadata import version",
     ),
     "variable": ("float(os.environ['FARE_UNIT'][-1])", variable("FARE_UNIT", UNIT + "{}")),
+    "like_a_key": ("float(os.environ['MODEL_KEY'][-1])", variable("MODEL_KEY", "llama-{}")),
+    "rank": ("float(os.environ['RANK'])", variable("RANK")),
+    "temperature": (shell("echo $TEMP"), variable("TEMP")),
+    "chained": (
+        "float(ChainMap({}, os.environ)['CHAINED'])",
+        variable("CHAINED"),
+        "from collections import ChainMap",
+    ),
+    "in_settings": (
+        "float(OmegaConf.load('settings.yaml').v)",
+        variable("NAMED_IN_A_FILE"),
+        "from omegaconf import OmegaConf",
+    ),
+    "dotenv": (
+        "float(open('.env').read().split('GAIN=')[1][0])",
+        text(".env", "GAIN={}"),
+    ),
     "unset": ("float(os.getenv('SURCHARGE', 1))", appearing(variable("SURCHARGE"))),
     "at_import": ("ZONES", text("zones.txt"), "ZONES = float(open('zones.txt').read())"),
     "at_import_too": ("at_import.ZONES", None, "import at_import"),
@@ -188,6 +223,7 @@ def harmless(ctx):
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "draft").write_text(os.environ["SERVICE_TOKEN"][:0] + str(Path.home()))
         Path(scratch, "draft").read_text()
+    os.getenv("MAPS_KEY")
     Path("notes-of-a-stage.log").write_text("only written")
     ctx.log({"v": 1})
 """
@@ -217,6 +253,8 @@ def prepared(folder):
     project.write("tools/outer.sh", "sh tools/inner.sh")
     project.write("tools/inner.sh", "cd tools && cat zone.cfg")
     project.write("kit/__init__.py", "")
+    project.write("settings.yaml", "v: ${oc.env:NAMED_IN_A_FILE}")
+    (project.folder / "current.parquet").symlink_to("../far/dated.parquet")
     project.write("../library/timetables/__init__.py", "")
     for change in CHANGES.values():
         change(project, 1)
@@ -254,6 +292,7 @@ def first(tmp_path_factory):
 def unchanged(first, tmp_path_factory):
     """What runs again after changes that no stage can see, and in a copy of the project."""
     first.write("README.md", "An unrelated file.")
+    first.write(".env", f"# Why.\nGAIN=1\n\nOTHER_TOKEN={TOKEN}3")
     first.write("rates.py", "# Why.\nRATE = (1)")
     first.write("fit.py", '"""Why."""\nprint(1)')
     first.write("../library/kestrel.py", "V = 1  # one")
@@ -262,6 +301,7 @@ def unchanged(first, tmp_path_factory):
     (first.folder / "fare.txt").touch()
     elsewhere = tmp_path_factory.mktemp("elsewhere")
     first.environment |= {"SERVICE_TOKEN": TOKEN + "2", "UNRELATED": "1", "HF_HOME": str(elsewhere)}
+    first.environment["MAPS_KEY"] = "9f3c1e7ab2d04c58"
     shutil.copytree(first.folder.parent, elsewhere / "copy", symlinks=True)
     copy = Project(elsewhere / "copy" / "project", **first.environment)
     copy.environment |= {"HOME": str(elsewhere), "TMPDIR": str(elsewhere)}

@@ -46,7 +46,7 @@ def tell(ctx, *, facts: Path, given: dict[str, str], word: SecretStr, fail: bool
     rows = list(csv.DictReader(facts.open()))
     print(rows)
     ctx.log_samples([*rows, {"reply": "Try pg://me:guess@h?token=Re1Re2Re3 or duck" + "ling"}])
-    read = [os.environ["SHOP_PASSWORD"], os.getenv("VAULT_PASSWORD")]
+    read = [os.environ["SHOP_PASSWORD"], os.getenv("drowssap_tluav"[::-1].upper())]
     os.environ["LATE_" + "TOKEN"] = "vnetod-morf-4oL"[::-1]
     read.append(os.environ["LATE_" + "TOKEN"])
     subprocess.run(["true", *given.values()])
