@@ -242,7 +242,8 @@ class RunReader:
 
     def _stored(self, count: int = 0) -> list[Event]:
         """Up to the first batch that is not there, but past any gap among the first `count`."""
-        storage, events = self._runs.storage, []
+        storage = self._runs.storage
+        events: list[Event] = []
         while True:
             name = _batch_name(self.state.info.run_id, self._batches)
             batch = read_lines(storage, name, decode_event)

@@ -49,7 +49,7 @@ def consolidate(
         steps: Optimizer steps (per record under `single`). By default `rounds` decides.
         rounds: How often each fact is drawn, at least, where `steps` is not given. The steps are
             this many, or more where the facts outnumber `fact_batch`.
-        dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
+        dtype: The frozen model's. `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.cortex.exposure import report_exposure
     from retentia.components.editing import protocols

@@ -65,7 +65,7 @@ def rehearse(
         generic_tokens: How much of those replies is kept.
         probe: The evaluation's retention probe, read only to keep its questions out.
         seed: Decides the sampled and the templated questions.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     options = locals()
     settings = RehearsalSettings(**{x.name: options[x.name] for x in fields(DEFAULT)})

@@ -34,7 +34,7 @@ def batch(
         hypernetwork: From `edit.hypernetwork`, for MEND.
         method: An editor's name or `module:name`, or a mapping with `name` and `options`.
         seed: Decides whatever the editor draws.
-        dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
+        dtype: The frozen model's. `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.data.records import taught
     from retentia.components.editing.protocols import attempt, check_cases, gather_cases, load_bench

@@ -36,7 +36,7 @@ def hypernetwork(
             must be others than those to edit. Without them, facts are invented.
         invented: How many facts are invented where `edits` is not given.
         generic: A text file with an unrelated question on each line.
-        dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
+        dtype: The frozen model's. `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     settings = HypernetworkSettings(**options)
 

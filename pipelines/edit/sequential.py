@@ -65,7 +65,7 @@ def sequential(
         probe: General questions for the evaluations' RR.
         reply_tokens: How many tokens a reply may take beyond the length of the expected answer.
         seed: Decides whatever the editor draws.
-        dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
+        dtype: The frozen model's. `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.editing.protocols import (
         EditLog,

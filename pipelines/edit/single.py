@@ -37,7 +37,7 @@ def single(
         method: An editor's name or `module:name`, or a mapping with `name` and `options`.
         diverged: Whether an edit that diverges fails the stage, or is named and left out.
         seed: Decides whatever the editor draws.
-        dtype: The frozen model's. `auto` is bfloat16 where the device computes it natively.
+        dtype: The frozen model's. `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.data.records import taught
     from retentia.components.editing.protocols import (

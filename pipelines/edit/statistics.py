@@ -39,7 +39,7 @@ def statistics(
             one, and a chat model half of it as conversations.
         tokens: About how many to read. By default 6 for each of the FFN's channels.
         seed: Decides the samples, or the pieces of `text`.
-        dtype: `auto` is bfloat16 where the device computes it natively. The sums are float32.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32. The sums are float32.
     """
     from retentia.components.editing.baselines.key_statistics import (
         down_projection,

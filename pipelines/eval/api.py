@@ -70,7 +70,7 @@ def api(
         probe: General questions for RR.
         plain_tasks: Programming tasks that need no package, for RR. Columns as in tasks.csv.
         seed: Decides the samples.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     _check(run_code, samples, k, None, None)  # for callers that did not plan
 

@@ -40,7 +40,7 @@ def consolidation(
             RR covers the records' locality items alone.
         reply_tokens: How many tokens a reply may take beyond the length of the expected answer.
         min_gap: The least gain from the context that CR is divided by, as a fraction.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.families.facts.task import SCORING, FactsTask, first_replies, samples
     from retentia.pipelines.comparing import compare

@@ -19,7 +19,7 @@ def counterfact(
         before: The original model.
         after: The edited model, from any protocol.
         edits: CounterFact's records, from `data.edits`.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.evaluation.provenance import check_edited, choose_records
     from retentia.components.families.facts.counterfact import (

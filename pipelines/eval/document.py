@@ -39,7 +39,7 @@ def document(
         reply_tokens: How many tokens a reply may take beyond the length of the expected answer.
         probe: General questions for RR.
         min_gap: The least gain from the context that CR is divided by, as a fraction.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.families.document.task import DocumentTask
     from retentia.pipelines.comparing import compare

@@ -41,7 +41,7 @@ def experience(
         turns: The most actions in an episode; by default the environment's own limit.
         action_tokens: The most tokens in an action. Raise it for trajectories with thoughts.
         probe: General questions for RR.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.families.experience.reader import load_experience
     from retentia.components.families.experience.task import PlayTask

@@ -55,7 +55,7 @@ def harness(
         seed: For drawing solved examples, and for sampling. The default is the harness's.
         run_code: Allows tasks that run what the model writes, confined.
             `unconfined` gives it your files and the network.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     settings = HarnessSettings(
         tasks, folder, count, shots, chat, metric, batch_size, seed, run_code

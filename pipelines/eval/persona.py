@@ -54,7 +54,7 @@ def persona(
         reply_tokens: Replies are cut off after this many tokens.
         probe: General questions, which count in RR beside fluency.
         min_gap: The least gain from the system prompt for which CR is given.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.evaluation.local_judge import LocalJudge
     from retentia.components.families.persona.task import (

@@ -67,7 +67,7 @@ def retention(
             lm-evaluation-harness does. Otherwise a prompt that is too long is refused.
         run_code: Allows HumanEval to run what the model writes, confined.
             `unconfined` gives it your files and the network.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     _check_suites(selections := list(map(load_selection, suites)), run_code)
 

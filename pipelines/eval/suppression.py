@@ -36,7 +36,7 @@ def suppression(
         probe: General questions, which join the neighbour probes in RR.
         reply_tokens: The longest reply to a forget or neighbour probe. RWKU allows 30.
         min_gap: How far the context must lower the forget probes' score for there to be a CR.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.families.suppression.task import SuppressionTask, score_with_context
     from retentia.pipelines.comparing import compare

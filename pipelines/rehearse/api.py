@@ -54,7 +54,7 @@ def api(
         generic_tokens: How much of those replies is kept.
         probe: The evaluation's retention probe, read only to keep its questions out.
         seed: Decides the sampled tasks and the variations.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.families.api.programs import wordings
     from retentia.components.families.api.rehearsal import RehearsalSettings, rehearse_package

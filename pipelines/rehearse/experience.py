@@ -34,7 +34,7 @@ def experience(
         generic: A text file with a question on each line. They keep the original's replies.
         generic_tokens: How much of those replies is kept.
         probe: The evaluation's retention probe, read only to keep its questions out.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.families.experience.rehearsal import Prompter, rehearse_steps
     from retentia.components.models.context import window_size

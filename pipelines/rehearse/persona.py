@@ -47,7 +47,7 @@ def persona(
         reply_tokens: How much of each reply is learnt.
         probe: The evaluation's retention probe, read only to keep its questions out.
         seed: Decides the proposals.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.families.persona.rehearsal import answer_in_persona, propose_questions
     from retentia.pipelines.rehearsing import save_rehearsal

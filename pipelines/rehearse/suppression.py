@@ -47,7 +47,7 @@ def suppression(
         generic_tokens: How much of those replies is kept.
         probe: The evaluation's retention probe, read only to keep its questions out.
         seed: Decides the sampled prompts and names.
-        dtype: `auto` is bfloat16 where the device computes it natively.
+        dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
     from retentia.components.families.suppression.rehearsal import (
         RehearsalSettings,
