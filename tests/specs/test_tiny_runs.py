@@ -17,7 +17,7 @@ def prefixed(spec, needs):
 
 
 @pytest.fixture(scope="module")
-def outcomes(tmp_path_factory):
+def ran(tmp_path_factory):
     project, stages = shrunk_project(tmp_path_factory.mktemp("tiny")), {}
     for spec, (file, overrides) in CASES.items():
         document = Document.read(project.folder / file)
@@ -28,11 +28,20 @@ def outcomes(tmp_path_factory):
     project.write("all.yaml", json.dumps({"stages": stages}))
     _, errors = (run := project.start("run", "all.yaml")).communicate(timeout=900)
     assert run.returncode in (0, 1), errors
-    return project.sql("select stage, status, error from stages")
+    project.outcomes = project.sql("select stage, status, error from stages")
+    return project
 
 
 @pytest.mark.parametrize("spec", CASES)
-def test_a_shipped_spec_runs_at_a_tiny_size(outcomes, spec):
-    own = [row for row in outcomes if row["stage"].startswith(prefixed(spec, ""))]
+def test_a_shipped_spec_runs_at_a_tiny_size(ran, spec):
+    own = [row for row in ran.outcomes if row["stage"].startswith(prefixed(spec, ""))]
     assert own
     assert [row for row in own if row["status"] not in ("done", "cached")] == []
+
+
+def test_a_second_run_from_another_terminal_would_compute_nothing(ran):
+    ran.write("nohup.out", "What the first run printed.")
+    elsewhere = {"COLUMNS": "300", "GPG_TTY": "/dev/pts/9", "SERVICE_TOKEN": "an0ther-t0ken"}
+    rows = [x.split() for x in ran.call("plan", "all.yaml", **elsewhere).stdout.splitlines()]
+    assert [" ".join(row) for row in rows if row[2:3] == ["run"]] == []
+    assert any(row[2:3] == ["cached"] for row in rows)
