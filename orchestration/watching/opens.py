@@ -64,7 +64,8 @@ class Opens:
             if _CLOSE_READ in history or not is_changed:
                 found.add(path)
             first = next((x for x in history if x != _OPEN), None)
-            if first == _CLOSE_READ and {_CLOSE_WRITE, _MOVED_TO} & set(history):
+            is_written = _MOVED_TO in history or (is_changed and _CLOSE_WRITE in history)
+            if first == _CLOSE_READ and is_written:
                 self.overwritten.add(path)
         return found
 

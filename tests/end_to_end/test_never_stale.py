@@ -5,6 +5,7 @@ import random
 import shutil
 from pathlib import Path
 
+import duckdb
 import numpy
 import pyarrow
 import pyarrow.parquet
@@ -30,6 +31,11 @@ def table(name):
         pyarrow.parquet.write_table(pyarrow.table({"v": [value]}), project.folder / name)
 
     return write
+
+
+def database(project, value):
+    with duckdb.connect(project.folder / "fares.duckdb") as connection:
+        connection.execute("create or replace table fares as select ? as v", [value])
 
 
 def tensors(project, value):
@@ -87,6 +93,12 @@ CASES = {
         "duckdb.sql(\"select sum(v) from 'trips/*.parquet'\").fetchall()[0][0]",
         several("trips/{}.parquet", table),
         "import duckdb",
+    ),
+    "database": (
+        "fare()",
+        database,
+        "import duckdb\ndef fare():\n with duckdb.connect('fares.duckdb') as opened:\n"
+        "  return opened.execute('from fares').fetchall()[0][0]",
     ),
     "hidden": (
         "pq.read_table('.tables/night.parquet')['v'][0].as_py()",
