@@ -1,7 +1,6 @@
 """Pins hub models and datasets to commits, once per workspace, so cached work needs no network."""
 
 import contextlib
-import json
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property, wraps
@@ -24,6 +23,8 @@ class UnavailableModel(Exception):
 
 
 class _Pin(Stored):
+    name: str = ""
+    revision: str = ""
     commit: str
 
 
@@ -75,9 +76,8 @@ class HubPins:
     def _datasets(self) -> dict[tuple[str, str], str]:
         found = {}
         for file in self._folder.glob("*.json") if self._folder and not self._refresh else ():
-            with contextlib.suppress(ValueError, KeyError, TypeError):  # then it is pinned anew
-                if (pin := json.loads(file.read_bytes()))["name"].startswith(_DATASET):
-                    found[pin["name"], pin["revision"]] = pin["commit"]
+            if (pin := _read_pin(file)) and pin.name.startswith(_DATASET):
+                found[pin.name, pin.revision] = pin.commit
         return found
 
     def adopt(self, pins: Iterable[tuple[str, str, str]]) -> None:
@@ -86,10 +86,9 @@ class HubPins:
     def _pin(self, name: str, revision: str) -> str:
         if _COMMIT.fullmatch(revision):
             return revision
-        if self._folder and not self._refresh:
-            file = f"{digest_value([name, revision])}.json"
-            if pin := read_record(FolderStorage(self._folder), file, _Pin.model_validate_json):
-                return pin.commit
+        file = f"{digest_value([name, revision])}.json"
+        if self._folder and not self._refresh and (pin := _read_pin(self._folder / file)):
+            return pin.commit
         if name.startswith(_DATASET):
             commit = _ask_for_dataset(name.removeprefix(_DATASET), revision)
         else:
@@ -99,8 +98,12 @@ class HubPins:
 
     def _write(self, name: str, revision: str, commit: str) -> None:
         if self._folder:
-            pin = json.dumps({"name": name, "revision": revision, "commit": commit})
+            pin = _Pin(name=name, revision=revision, commit=commit)
             write_whole(self._folder / f"{digest_value([name, revision])}.json", pin.encode())
+
+
+def _read_pin(file: Path) -> _Pin | None:
+    return read_record(FolderStorage(file.parent), file.name, _Pin.model_validate_json)
 
 
 def pinning(load_dataset: Callable[..., Any], commit: Callable[[str], str]) -> Callable[..., Any]:

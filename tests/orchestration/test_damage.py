@@ -15,6 +15,7 @@ from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.journal import Journal
 from retentia.orchestration.planning import files
 from retentia.orchestration.planning.earlier import EarlierRuns
+from retentia.orchestration.planning.hub import HubPins
 from retentia.orchestration.records.duckdb_replay import DuckDBReplay
 from retentia.orchestration.records.mlflow_process import TrackingError
 from retentia.orchestration.records.recorder import Cursor
@@ -196,6 +197,13 @@ def test_a_damaged_heartbeat_lease_format_draw_or_digest_is_a_miss(store, damage
     assert digest() == expected
     store.gc()
     assert not list(store.root.glob("heartbeats/*"))
+
+
+@pytest.mark.parametrize("text", ["", "[1]", '{"name": 5, "commit": "a"}'])
+def test_a_damaged_pin_is_named_and_is_a_miss(tmp_path, capsys, text):
+    (file := tmp_path / "pin.json").write_text(text)
+    assert HubPins(tmp_path).pinned() == []
+    assert str(file) in capsys.readouterr().err
 
 
 def test_all_of_an_output_is_on_the_disk_before_its_key_appears(tmp_path, monkeypatch):
