@@ -30,6 +30,7 @@ class Options:
     files: dict[Path, InputFile] = field(default_factory=dict)
     selected: list[str] = field(default_factory=list)  # the modules that `Named` options pick
     unavailable: list[str] = field(default_factory=list)  # a message per model not to be had
+    given: frozenset[str] = frozenset()  # the names that the spec sets
 
     def keyed(self) -> dict[str, Any]:
         """As JSON for the key: a file is its content."""
@@ -103,7 +104,7 @@ class OptionBinder:
                 problem = f"stage '{stage}' has no option '{name}'. {hint}"
                 raise document.key_error((*section, name), problem)
 
-        bound = Options()
+        bound = Options(given=frozenset(given))
         for name, option in signature.options.items():
             if name not in given and option.default is REQUIRED:
                 problem = f"stage '{stage}' lacks the option '{name}'. Add it under 'with'."

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from retentia.orchestration.digests import digest_bytes, digest_value
 from retentia.orchestration.errors import UsageError, suggest
@@ -20,7 +21,7 @@ from retentia.orchestration.spec.document import Document, Override
 from retentia.orchestration.spec.schema import ResourcesSection, Spec, check_spec, read_section
 from retentia.orchestration.stages.lookup import target_of
 from retentia.orchestration.stages.signature import Signature, read_signature
-from retentia.orchestration.store.state import RunState
+from retentia.orchestration.store.state import RunState, StageState
 from retentia.orchestration.workspace import Workspace
 
 _CODE = ("code", "module", "built-in", "source", "docstrings", "packaged", "version")  # as reads
@@ -49,6 +50,8 @@ class Planner:
         self._reused: RunState | None = None if reuse is None else self._earlier.state(reuse)
         stages = self._reused.stages() if self._reused else ()
         self._reusable = {stage.planned.recipe: stage for stage in stages if stage.succeeded}
+        names = dict.fromkeys(frozenset(x.planned.params) for x in self._reusable.values())
+        self._reusable_options = sorted(names, key=len, reverse=True)
 
     def trial(self, document: Document, overrides: Sequence[Override] = ()) -> Trial:
         spec = check_spec(document.with_overrides(overrides))
@@ -105,8 +108,7 @@ class Planner:
         modules = {signature.target.partition(":")[0], signature.function.__module__}
         code = self.code.closure(*sorted(modules | set(options.selected)))
 
-        keys = {input_: [step.key for step in steps] for input_, steps in needs.items()}
-        recipe = digest_value([signature.target, options.keyed(), keys])
+        recipe = _recipe(signature, options.keyed(), needs)
         key = digest_value([recipe, code])
         upstream = {input_: [step.identity for step in steps] for input_, steps in needs.items()}
         step = Step(
@@ -125,11 +127,23 @@ class Planner:
             rerun=name in self._rerun,
             surroundings=self._surroundings,
         )
-        return step if step.rerun else self._reuse(step)
+        before = None if step.rerun else self._counterpart(signature, options, needs)
+        return self._reuse(step, before)
 
-    def _reuse(self, step: Step) -> Step:
+    def _counterpart(
+        self, signature: Signature, options: Options, needs: dict[str, list[Step]]
+    ) -> StageState | None:
+        """In the reused run. An option that the code has gained since must be left unset."""
+        for names in self._reusable_options:
+            if options.given <= names:
+                keyed = {name: x for name, x in options.keyed().items() if name in names}
+                found = self._reusable.get(_recipe(signature, keyed, needs))
+                if found:
+                    return found
+        return None
+
+    def _reuse(self, step: Step, before: StageState | None) -> Step:
         """Take the reused run's output under its old key, so that no key claims newer code."""
-        before = self._reusable.get(step.recipe)
         if self._reused is None or before is None:
             return step
         if any(source.pinned is None for source in step.inputs()):
@@ -148,6 +162,12 @@ class Planner:
             pinned=manifest,
             reused_from=self._reused.info.run_id if manifest.key != step.key else None,
         )
+
+
+def _recipe(signature: Signature, keyed: dict[str, Any], needs: dict[str, list[Step]]) -> str:
+    """The key without the code."""
+    keys = {input_: [step.key for step in steps] for input_, steps in needs.items()}
+    return digest_value([signature.target, keyed, keys])
 
 
 def _signature(spec: Spec, name: str) -> Signature:

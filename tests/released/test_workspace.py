@@ -8,6 +8,7 @@ from safetensors.torch import load_file
 from retentia.orchestration import load_model, query
 from retentia.orchestration.cli.exporting import export
 from retentia.orchestration.cli.housekeeping import gc
+from retentia.orchestration.request import Request
 from retentia.orchestration.workspace import Workspace
 from tests.project import released_project
 from tests.released.write_workspace import MODELS, TOKENS, UNEXPORTED
@@ -96,6 +97,17 @@ def test_a_stored_model_gives_the_same_logits(old, stage, run):
     model, _ = load_model(old.runs[run], stage, dtype="float32", workspace=old.folder)
     expected = load_file(old.folder / "expected" / "logits.safetensors")[stage]
     torch.testing.assert_close(model(TOKENS).logits[0, -1], expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "anew"),
+    [([], set()), (["stages.consolidate.with.kept_tokens=3"], {"consolidate", "evaluate"})],
+)
+def test_reuse_keeps_a_stage_that_has_gained_an_option_unless_that_is_set(old, overrides, anew):
+    spec = str(old.folder / "facts.yaml")
+    request = Request.of(spec, overrides, sweep=False, reuse=old.runs["facts"])
+    (trial,) = request.plan(Workspace.at(old.folder))[1].opening
+    assert {name for name, step in trial.steps.items() if not step.reused_from} == anew
 
 
 def test_todays_stages_take_the_stored_outputs(continued):
