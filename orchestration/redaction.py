@@ -54,7 +54,7 @@ _TOKEN = re.compile(
     r"|(?:sk-|glpat-|github_pat_|xox[abp]-|hf_)(?![a-z_-]{,40}(?![\w-]))[\w-]{16,})"
 )
 _URL_LOGIN = re.compile(r"://([^/:@\s]*)(?::([^/\s]+))?@")
-_WEBHOOK = re.compile(r"https://\S*hooks?\b\S*/([\w-]{20,})(?![\w/.-])")
+_WEBHOOK = re.compile(r"https://(?=[\w./-]{,60}hooks?\b)[\w./-]{,200}/([\w-]{20,})(?![\w/.-])")
 _BEARER = re.compile(r"(?:\bBearer|\bBasic|^Token|Authorization: Token) ([\w.~+/=-]+)")
 # In a URL or a connection string, and on a command line.
 _PARAMETER = re.compile(r"""[?&;#]([\w-]+)=([^&;\s'"<]+)(?<![,.:)])""")
@@ -118,7 +118,7 @@ def secrets_in(name: str, value: str) -> dict[str, str]:
         if is_credential(key or flag, text):
             found[text] = (key or flag).lstrip("-")
     for key, text in _QUOTED.findall(value) + _HEADER.findall(value):
-        if _is_distinctive(text) and is_credential(key, text):
+        if key.lower() != "key" and _is_distinctive(text) and is_credential(key, text):
             found[text] = key.lstrip("-")
     # A prompt may show the form of a URL or a command.
     found = {text: label for text, label in found.items() if not _PLACEHOLDER.fullmatch(text)}

@@ -69,6 +69,7 @@ def stage(tmp_path, monkeypatch):
         ("x", "https://hooks.chat.test/T0/B0/x7Kq91LmZx7Kq91LmZ4t", "x7Kq91LmZx7Kq91LmZ4t"),
         ("x", "https://h/webhooks/how-to-set-up-a-webhook", None),
         ("x", "Say pg://USER:PASSWORD@HOST, h://a?api_key=YOUR_KEY or --token $HUB_TOKEN", None),
+        ("x", 'Answer as {"key": "value-123"}', None),
         ("x", "Remember this passkey: x7Kq91LmZ", None),
         ("x", "https://h/a?sort_key=created_at&page_token=NEXT_PAGE&monkey=bananas123", None),
         ("x", "sorted(words, key=len) in sk-learn-compatible-style", None),
