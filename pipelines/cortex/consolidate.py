@@ -1,5 +1,6 @@
 """The stage `cortex.consolidate`: the editor Cortex, on the records that a rehearsal names."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -60,8 +61,12 @@ def consolidate(
     records, batch = protocols.rehearsed_records(rehearsal), protocol == "batch"
     if batch:
         refuse_contradictions(records)
-    cases, generic = protocols.gather_cases(records, rehearsal, protocol)
-    cases = [case for case in cases if any(example.kind == "fact" for example in case.examples)]
+    every, generic = protocols.gather_cases(records, rehearsal, protocol)
+    taught_cases = [case for case in every if any(x.kind == "fact" for x in case.examples)]
+    # A record that teaches nothing adds no steps, but a batch still keeps its nearby replies.
+    cases = [case for case in every if case.examples] if batch else taught_cases
+    if batch:
+        settings = replace(settings, total_steps=settings.steps_for(len(taught_cases)))
     # A batch is one edit, so it needs no generic targets but those that its steps draw.
     reporter, ahead = (ctx, []) if batch else (protocols.EditLog(ctx.device), generic)
     bench = protocols.load_bench(model, dtype, reporter, settings.seed, ahead)
@@ -81,10 +86,10 @@ def consolidate(
     facts = taught(records) if load_origin(rehearsal) else ()
     save_edited(ctx.output, model, deltas, editor=write, facts=facts)
     parameters = max((change.parameters for change in changes.values()), default=0)
-    ctx.log({"facts_written": len(cases), "parameters": parameters})
+    ctx.log({"facts_written": len(taught_cases), "parameters": parameters})
     samples, metrics = report_exposure(settings, [(x, y.kept) for x, y in changes.items()])
     if samples:
         ctx.log_samples(samples)
         ctx.log(metrics)
-    if not cases:
+    if not taught_cases:
         ctx.note("Nothing was written: the rehearsal has no usable fact. The model is unchanged.")

@@ -102,6 +102,15 @@ def test_single_writes_each_usable_record_as_if_it_were_alone(run):
     assert [step for step, _ in both.curves["loss"]] == list(range(8))
 
 
+def test_a_batch_keeps_the_nearby_replies_of_a_record_that_teaches_nothing(run):
+    unusable = Example(Chat.of("Who else?"), Chat.of("Who else?"), "Bo", 1, "nearby")
+    options = {"steps": None, "rounds": 2, "fact_batch": 1}
+    kept, without = (run([*FACTS, *own], **options) for own in ([unusable], []))
+    assert delta_bytes(kept) != delta_bytes(without)
+    assert len(kept.curves["loss"]) == len(without.curves["loss"]) == 4
+    assert kept.values("facts_written") == [2]
+
+
 def resumable(base, folder, store, *, protocol, **crashing):
     ctx, points = attempt(folder / store, **crashing)
     consolidate(ctx, base, folder, protocol=protocol, steps=6, layers="2:", dtype="float32")
