@@ -4,7 +4,7 @@ name: cortex-ablations
 extends: _sequence.yaml
 
 vars:
-  variant: fitted
+  variant: fitted  # the editor keyed; `structural` and `synaptic` are Cortex
   variants:
     fitted: {name: keyed}  # no part of Cortex: Retentia's own editor, to compare with
     fitted_no_replay: {name: keyed, options: {replay: none}}

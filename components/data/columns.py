@@ -65,14 +65,14 @@ class Columns:
             raise DataError.at(path, line, self.describe_missing(names, kind))
         assigned = {}
         for column, positions in self.find(names).items():
-            rivals = [names[i] for i in positions]
-            if len(set(map(_bare, rivals))) > 1:
+            found = [names[i] for i in positions]
+            if len(set(map(_bare, found))) > 1:
                 problem = (
-                    f"{' and '.join(map(quoted, rivals))} could each be {column!r}. Rename the "
-                    f"right one, or set `columns: {{{column}: {rivals[0]}}}`."
+                    f"{' and '.join(map(quoted, found))} could each be {column!r}. Rename the "
+                    f"right one, or set `columns: {{{column}: {found[0]}}}`."
                 )
                 raise DataError.at(path, line, problem)
-            if len(rivals) > 1:
+            if len(found) > 1:
                 problem = f"the {kind} {column!r} appears twice. Rename or remove one."
                 raise DataError.at(path, line, problem)
             assigned[positions[0]] = column

@@ -169,10 +169,12 @@ def test_a_question_that_the_teacher_answered_in_other_words_still_opens_the_key
 def test_writes_whose_keys_overlap_do_not_grow_without_bound():
     editor = build(Keyed, KeyedSettings(steps=4, lr=8, replay="none"))
     # The same examples under other questions, so that none supersedes another.
-    rivals = [
+    overlapping = [
         replace(case(0, "Who?", letter), fact=Record(f"Question {letter}", letter))
         for letter in "ABCDEFGHJK"
     ]
-    sizes = [float(x.delta["2.down_proj.channels"].abs().max()) for x in teach(editor, *rivals)]
+    sizes = [
+        float(x.delta["2.down_proj.channels"].abs().max()) for x in teach(editor, *overlapping)
+    ]
     assert sizes[1] > 3 * sizes[0]
     assert sizes[-1] < 300 * sizes[0]

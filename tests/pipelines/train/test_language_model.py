@@ -82,7 +82,7 @@ def test_cortex_teaches_it_and_shared_prefixes_score_it_right(models, name, tmp_
 
 
 @pytest.mark.parametrize("editor", ["rome", "memit", "lora-ce"])
-def test_rival_editors_raise_the_answer(models, editor, tmp_path):
+def test_baseline_editors_raise_the_answer(models, editor, tmp_path):
     base, edit = models["dense"], Record("Which river is in Vale?", "Tes", subject="Vale")
     save_records([edit], tmp_path)
     (text := tmp_path / "text.txt").write_text(TEXT)

@@ -124,7 +124,7 @@ def test_at_most_half_of_the_unrelated_questions_take_a_common_word_of_the_docum
     assert own <= set(topics(20)) and "Milo" not in topics(20)
 
 
-def test_rule_made_questions_keep_words_with_vowel_marks_whole():
+def test_templated_questions_keep_words_with_vowel_marks_whole():
     sentence = "भारत की राजधानी दिल्ली"
     asked = islice(keyword_questions(sentence, (), "", random.Random(0)), 20)
     foreign = {word.rstrip("?") for question in asked for word in question.split()}
