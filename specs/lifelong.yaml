@@ -25,8 +25,7 @@ vars:
     cortex:
       - {name: structural, options: {layers: all, width: 16, steps: 100}}
       - {name: structural, options: {layers: all, width: 16, steps: 40}}
-      # Not Cortex, but Retentia's own. Where it wins, the result is `keyed`'s.
-      - {name: keyed, options: {layers: "-1:", key_ridge: 0.001}}
+      - {name: structural, options: {layers: all, width: 16, steps: 20}}
     cms:
       - {name: cms, options: {layers: all, rate: 1.6}}
       - {name: cms, options: {layers: all, rate: 0.4}}
