@@ -67,6 +67,7 @@ class Watch:
         self.after_import: Callable[[], None] = lambda: None
         self.uses_variable: Callable[[str], None] = lambda name: None  # the user's code does
         self.set_variables: set[str] = set()
+        self.set_on_import: set[str] = set()  # of those, by a library, as in any new process
         self.iterating: tuple[int, int] | None = None  # the frame and line that copy `os.environ`
         self._pid = None if child else os.getpid()
         self._linked: set[int] = set()  # the inodes of inputs that have a second name
@@ -278,7 +279,7 @@ def install() -> None:
     _before(environment, "__getitem__", _get_variable)
     _before(environment, "__iter__", _list_variables)
     for name in ("__setitem__", "__delitem__"):
-        _before(environment, name, lambda watch, _, key, *__: watch.set_variables.add(_text(key)))
+        _before(environment, name, _set_variable)
     _before(inspect, "cleandoc", lambda watch, doc: watch.note("docstring", doc))
     if metadata := sys.modules.get("importlib.metadata"):  # in a worker; it is slow to import
         _before(metadata, "version", _ask_version)
@@ -318,6 +319,13 @@ def _look(watch: Watch, path: object, more: dict[str, Any]) -> None:
         watch.read("path", path)
 
 
+def _set_variable(watch: Watch, _: object, key: object, *__: object) -> None:
+    who, _, frame = watch.caller(sys._getframe(1))
+    watch.set_variables.add(name := _text(key))
+    is_own = who == LIBRARY and _is_loading(frame)
+    (watch.set_on_import.add if is_own else watch.set_on_import.discard)(name)
+
+
 def _get_variable(watch: Watch, _: object, key: object) -> None:
     name = _text(key)
     who, through, frame = watch.caller(sys._getframe(1))
@@ -327,7 +335,7 @@ def _get_variable(watch: Watch, _: object, key: object) -> None:
         with paused():
             watch.uses_variable(name)
     if name in watch.set_variables:
-        if who == LIBRARY and _is_loading(frame):
+        if who == LIBRARY and name not in watch.set_on_import and _is_loading(frame):
             watch.note("baked", name, who)
     elif is_asked:
         watch.note("variable", name, who)

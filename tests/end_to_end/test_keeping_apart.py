@@ -42,6 +42,7 @@ def look(ctx, after: Path | None = None, *, number: int):
 @stage
 def disturb(ctx, after: Path | None = None, *, number: int):
     import numpy, torch
+    import lightning  # which sets a variable as it loads, and must not cost the warm worker
 
     random.seed(0), numpy.random.seed(0), torch.manual_seed(0)
     torch.set_default_dtype(torch.float64), torch.set_default_device("meta")
