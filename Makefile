@@ -3,6 +3,8 @@ BIN := .venv/bin
 FOLDERS := orchestration pipelines components kernels specs
 # The cluster tests' S3 server. Without micromamba they use a `weed` on the PATH, or are skipped.
 S3_SERVER := $(if $(shell command -v micromamba),build/seaweedfs/bin/weed)
+# Two processes of one thread each. A file stays in one, since its tests share fixtures.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 OLDEST_PIP := build/oldest/bin/uv pip install --quiet --python build/oldest/bin/python
 # Where the libraries are used most closely.
 OLDEST_TESTS ?= $(addprefix tests/, \
@@ -12,7 +14,7 @@ OLDEST_TESTS ?= $(addprefix tests/, \
 	components/data orchestration/test_specs.py orchestration/test_sweeps.py \
 	orchestration/report/test_sections.py)
 
-.PHONY: setup demo test test-oldest links gpu-check lint reference
+.PHONY: setup demo test test-all test-oldest links gpu-check lint reference
 
 setup: .venv/installed
 
@@ -30,9 +32,11 @@ build/seaweedfs/bin/weed:
 	micromamba create --yes --quiet --prefix "$(CURDIR)/build/seaweedfs" \
 		--override-channels --channel conda-forge seaweedfs=4.18
 
-# Two processes of one thread each. A file stays in one, since its tests share fixtures.
-test: setup $(S3_SERVER)
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+test: setup
+	$(PYTEST) -m "not slow"
+
+test-all: setup $(S3_SERVER)
+	$(PYTEST)
 
 # The lowest versions that pyproject.toml allows. That torch is a CUDA build, of several GB.
 build/oldest/installed: pyproject.toml

@@ -124,14 +124,16 @@ def check_editors(share: str) -> Checks:
     """Two edits in a row change what a small random model predicts, and leave it finite."""
     import editing
 
+    from retentia.components.models.chat import Chat, encode_prompt
+
     def run(name: str, scratch: Path) -> Row:
         editor, inventor = editing.build(name, "small" if ON_GPU else "tiny", scratch)
         model, case = editor.bench.model, inventor.case(0)
-        before = {key: x.clone() for key, x in model.state_dict().items()}
+        prompt = [encode_prompt(editor.bench.tokenizer, Chat.of(case.fact.question))]
+        before = model(torch.tensor(prompt, device=DEVICE)).logits
         _, costs = editing.in_sequence(editor, iter([case, inventor.case(1)]))
-        after = model.state_dict()
-        assert any(key not in before or not x.equal(before[key]) for key, x in after.items())
-        assert model(torch.arange(3, 40, device=DEVICE)[None]).logits.isfinite().all()
+        after = model(torch.tensor(prompt, device=DEVICE)).logits
+        assert after.isfinite().all() and not after.equal(before)
         return {"seconds": costs["seconds"], "parameters": costs["parameters"]}
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -10,6 +10,8 @@ import pytest
 from tests.clusters.servers import BUCKET, HOST, free_ports
 from tests.project import Project, wait_for
 
+pytestmark = pytest.mark.slow
+
 STORE = f"{BUCKET}/store"
 GRID = [1, 2, 3, 4]
 PACING = """

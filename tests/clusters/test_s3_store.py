@@ -16,6 +16,8 @@ from retentia.orchestration.store.url_storage import UrlStorage
 from tests.clusters.servers import BUCKET, HOST, free_ports
 from tests.project import Project, wait_for
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def url(s3, monkeypatch, tmp_path):

@@ -12,6 +12,8 @@ from retentia.orchestration.workspace import Workspace
 from tests.agreement import assert_records_agree
 from tests.project import Project, wait_for
 
+pytestmark = pytest.mark.slow
+
 TOKEN, PASSWORD = "t0k3n-from-the-environment", "pw7!x"
 STAGES = """
 import subprocess, sys

@@ -9,10 +9,13 @@ import time
 from collections import Counter
 
 import psutil
+import pytest
 
 from retentia.orchestration.workspace import Workspace
 from tests.agreement import assert_records_agree, published
 from tests.project import Project, wait_for
+
+pytestmark = pytest.mark.slow
 
 KILLS = int(os.environ.get("RETENTIA_KILLS", "6"))
 STAGES = """

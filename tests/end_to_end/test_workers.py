@@ -20,6 +20,8 @@ from tests.pipelines import lessons
 from tests.project import Project
 from tests.tiny import write_tiny_model
 
+pytestmark = pytest.mark.slow
+
 STAGES = """
     import contextlib, re, shutil
 
