@@ -13,12 +13,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from retentia.orchestration.execution import worker
 from retentia.orchestration.execution.connection import connect, disconnect, scalable_machines
+from retentia.orchestration.execution.distributed import DistributedAttempts
 from retentia.orchestration.execution.failures import OUT_OF_MEMORY
 from retentia.orchestration.execution.hardware import Machine, room_for
 from retentia.orchestration.execution.mailbox import Mailbox
 from retentia.orchestration.execution.messages import Delivery, Outcome, Task
 from retentia.orchestration.execution.outbox import Post
-from retentia.orchestration.execution.teams import Teams
 from retentia.orchestration.store.events import Logged
 
 _POST_SECONDS = 20
@@ -41,7 +41,7 @@ def _run_stage(task: Task, mailbox: Any) -> Outcome:
     return worker.execute(task, _poster(mailbox))
 
 
-def _run_team(task: Task, mailbox: Any, scratch: str) -> Outcome:
+def _run_distributed(task: Task, mailbox: Any, scratch: str) -> Outcome:
     from retentia.orchestration.execution import data_parallel
 
     return data_parallel.execute(task, scratch, lambda: _poster(mailbox), _lost)
@@ -53,7 +53,7 @@ _on_cpu: Any = ray.remote(max_retries=0)(_run_stage)
 _on_gpu: Any = ray.remote(max_retries=0, max_calls=1, num_gpus=1)(_run_stage)
 _last_on_cpu: Any = ray.remote(max_retries=0, max_calls=1)(_run_stage)
 # Ray Train's controller ends with the launcher's process, and the workers with the controller.
-_as_team: Any = ray.remote(max_retries=0, max_calls=1, num_cpus=0)(_run_team)
+_on_several: Any = ray.remote(max_retries=0, max_calls=1, num_cpus=0)(_run_distributed)
 
 
 class Cluster:
@@ -65,7 +65,7 @@ class Cluster:
         self._receive = receive
         self._running: dict[str, ray.ObjectRef[Outcome]] = {}
         self._closed = False
-        self._teams = Teams(self._launch_team)
+        self._distributed = DistributedAttempts(self._launch_distributed)
         connect(address, code)
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         self._here = here
@@ -84,7 +84,7 @@ class Cluster:
         asked = task.grant
         if asked.workers > 1:
             room = room_for(asked.cpu, asked.gpu, self.machines())
-            self._teams.add(task, asked.workers / max(room, asked.workers))
+            self._distributed.add(task, asked.workers / max(room, asked.workers))
             return
         options: dict[str, object] = {"num_cpus": asked.cpu, "num_gpus": asked.gpu}
         for node, has in self._nodes().items() if avoid else ():
@@ -95,20 +95,20 @@ class Cluster:
 
     def cancel(self, attempt: str) -> None:
         """Its outcome still arrives."""
-        if self._teams.withdraw(attempt):
+        if self._distributed.withdraw(attempt):
             self._receive(Outcome(attempt, error="It was cancelled."))
         elif reference := self._running.get(attempt):
             ray.cancel(reference, force=True)
 
     def close(self) -> None:
         self._closed = True
-        self._teams.close()
+        self._distributed.close()
         with contextlib.suppress(RayError):  # Ray would complain of a call left waiting
             ray.get(self._mailbox.post.remote([]), timeout=1)
         disconnect()
 
-    def _launch_team(self, task: Task, scratch: str) -> None:
-        launcher = _as_team.options(scheduling_strategy=self._here)
+    def _launch_distributed(self, task: Task, scratch: str) -> None:
+        launcher = _on_several.options(scheduling_strategy=self._here)
         self._watch(task.attempt, launcher.remote(task, self._mailbox, scratch))
 
     def _watch(self, attempt: str, reference: "ray.ObjectRef[Outcome]") -> None:
@@ -124,7 +124,7 @@ class Cluster:
         self._running.pop(attempt, None)
         error = future.exception()
         self._receive(future.result() if error is None else _lost(attempt, error))
-        self._teams.ended(attempt, lost=error is not None)
+        self._distributed.ended(attempt, lost=error is not None)
 
     def _collect(self, taken: Future[list[Delivery]] | None = None) -> None:
         if self._closed or (taken and taken.exception()):

@@ -1,7 +1,7 @@
 """Runs one attempt on several workers through Ray Train.
 
 Only the launcher and the workers import this. The launcher holds no resources, and Ray Train
-reserves those of all workers at once or not at all, so teams cannot block each other.
+reserves those of all workers at once or not at all, so attempts cannot block each other.
 """
 
 import os
@@ -83,7 +83,7 @@ def execute(
 
 
 def explain(task: Task, error: TrainingFailedError, lost: Lost) -> Outcome:
-    """The cause of a team's failure. Pickling has dropped `__cause__` on the way here."""
+    """The cause of a distributed failure. Pickling has dropped `__cause__` on the way here."""
     if isinstance(error, WorkerGroupError) and error.worker_failures:
         failures = sorted(error.worker_failures.items())
         outcomes = [_outcome_of(task, rank, failure, lost) for rank, failure in failures]

@@ -56,7 +56,7 @@ class Enclosure:
         given = Given(task.names, attempts, lambda: number_format(task.grant.device))
         texts = _texts(task.keyed)
         self._seen = Observation(self._watch, surroundings, given, task.target, task.code, texts)
-        self._seen.is_in_a_team = task.grant.workers > 1
+        self._seen.is_distributed = task.grant.workers > 1
         self.recording = Recording(self._seen)
         self.recording.exchange = self._exchange_reads if task.grant.workers > 1 else None
         self.recording.implied += [FORMAT] if chooses_format(task.code, task.keyed) else []

@@ -8,7 +8,7 @@ from retentia.orchestration.report.selection import Row, Selection, grouped
 _MOST_LINES = 30
 _MOST_POINTS, _MOST_IN_A_LINE = 4500, 400
 _DASHES = ("solid", "dash", "dot")
-_CHECKUPS = {  # metric: title, x axis, y axis
+_PERIODIC = {  # metric: title, x axis, y axis
     "cr": ("CR by edit", "edits made", "CR"),
     "rr": ("RR by edit", "edits made", "RR"),
     "accuracy_by_age": ("Accuracy by age", "edits since the fact's own", "accuracy"),
@@ -22,7 +22,7 @@ def training_panels(selection: Selection) -> list[Panel]:
     plots = [
         _plot(selection, lines, f"{stage}.{name}", spec, "step", name)
         for (spec, stage, name), lines in _curves(selection).items()
-        if name not in _CHECKUPS and any(line["last"] > line["first"] for line in lines)
+        if name not in _PERIODIC and any(line["last"] > line["first"] for line in lines)
     ]
     return [Panel(plots)]
 
@@ -31,8 +31,8 @@ def sequence_panels(selection: Selection) -> list[Panel]:
     by_edit: list[Plot] = []
     by_age: list[Plot] = []
     for (spec, stage, name), lines in _curves(selection).items():
-        if name in _CHECKUPS:
-            title, x, y = _CHECKUPS[name]
+        if name in _PERIODIC:
+            title, x, y = _PERIODIC[name]
             plot = _plot(selection, lines, f"{title}: {stage}", spec, x, y)
             plot.layout["yaxis"] |= {"tickformat": ".0%", "autorangeoptions": {"include": [0, 1]}}
             (by_age if name == "accuracy_by_age" else by_edit).append(plot)

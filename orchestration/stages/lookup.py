@@ -101,15 +101,15 @@ def target_of(uses: str, folder: Path, others: Iterable[str] = ()) -> str:
 
 def plugin_target(name: str) -> str:
     """The `module:function` of an installed stage, once it is known to load."""
-    plugin, *rivals = installed_plugins().stages[name]
+    plugin, *others = installed_plugins().stages[name]
     try:
         if name in built_in_stages():
             raise UsageError(
                 f"a built-in stage has that name, and keeps it. Write 'uses: {plugin.target}'."
             )
-        if rivals:
-            targets = " or ".join(each.target for each in (plugin, *rivals))
-            raise UsageError(f"'{rivals[0].package}' adds that name too. Write {targets}.")
+        if others:
+            targets = " or ".join(each.target for each in (plugin, *others))
+            raise UsageError(f"'{others[0].package}' adds that name too. Write {targets}.")
         if ":" in name or not TARGET.fullmatch(plugin.target):
             raise UsageError(f"its entry must be NAME = module:function; found '{plugin.target}'.")
         load_function(plugin.target)

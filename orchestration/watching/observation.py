@@ -64,7 +64,7 @@ class Observation:
         self.is_beyond_sight = False  # whether a program or a compiled library may be at work
         self.import_path = [entry for entry in sys.path if os.path.isabs(entry)]
         self.before_beyond_sight: Callable[[], None] = lambda: None
-        self.is_in_a_team = False
+        self.is_distributed = False
         watch.tell = self._notice
         watch.uses_variable = lambda name: SECRETS.use_variable(name, os.environ.get(name, ""))
 

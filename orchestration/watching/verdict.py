@@ -32,7 +32,7 @@ _IMPORTED = re.compile(r"(?:\bimport|\bfrom|-m) +([\w.]+)")
 _LISTS_ALL = re.compile(  # but for the star of a product, or of SQL
     r"(?m)(?<!\S)(\*(?! +([\d.]+[ )}]|(?i:from) ))|\./?)(?!\S)|\b(ls|find)( -\w+)* *($|[|>)`;])"
 )
-_OF_A_TEAM = re.compile(r"MASTER_(ADDR|PORT)|(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE")
+_OF_RANKS = re.compile(r"MASTER_(ADDR|PORT)|(LOCAL_|NODE_)?RANK|(LOCAL_)?WORLD_SIZE")
 # A script needs these to find its way. They differ between terminals, and when a project moves.
 _OF_THE_SHELL = re.compile(
     r"HOME|(LD_LIBRARY_)?PATH|TMPDIR|(OLD)?PWD|PPID|SHELL|SHLVL|TERM|(BASH|LC|SSH|XDG)(_\w+)?"
@@ -109,7 +109,7 @@ class Verdict:
         return mentions
 
     def _variable(self, name: str) -> None:
-        if self._seen.is_in_a_team and _OF_A_TEAM.fullmatch(name):
+        if self._seen.is_distributed and _OF_RANKS.fullmatch(name):
             return
         if not is_granted(name) and SECRETS.hide(name) == name:
             self._variables.add(name)

@@ -64,7 +64,7 @@ STAGES = """
                 with contextlib.suppress(psutil.Error):
                     titles += process.cmdline()[:1]
             assert any("_run_stage" in title for title in titles)
-            if not (left := re.findall(r"ray::(?:\\w*Train|Synchro|_run_team)\\S*", str(titles))):
+            if not (left := re.findall(r"ray::(?:\\w*Train|Synchro|_run_distr)\\S*", str(titles))):
                 return
             time.sleep(0.2)
         raise ValueError(left)

@@ -20,8 +20,8 @@ from retentia.orchestration.store.storage import open_storage
 _SWEEP_SECONDS, _SWEEPS = 0.25, 240  # Ray takes a moment to learn that a controller is dead
 
 
-class Teams:
-    """A launched team that waits for room keeps idle processes on the driver's machine.
+class DistributedAttempts:
+    """A launched attempt that waits for room keeps idle processes on the driver's machine.
 
     So no more are launched than the cluster could hold at once, and the others wait here.
     """
@@ -53,7 +53,7 @@ class Teams:
 
     def _clear(self, attempt: str, lost: bool) -> None:
         with self._lock:
-            if (team := self._launched.pop(attempt, None)) is None or self._closed:
+            if (launched := self._launched.pop(attempt, None)) is None or self._closed:
                 return
             if lost:
                 self._sweeps = _SWEEPS
@@ -61,7 +61,7 @@ class Teams:
                     self._sweeper = threading.Thread(target=self._sweep, daemon=True)
                     self._sweeper.start()
             self._admit()
-        _remove_drafts(team[0])
+        _remove_drafts(launched[0])
 
     def close(self) -> None:
         """Ray frees the rest when the driver leaves it."""
