@@ -67,7 +67,7 @@ class Watch:
         self.after_import: Callable[[], None] = lambda: None
         self.uses_variable: Callable[[str], None] = lambda name: None  # the user's code does
         self.set_variables: set[str] = set()
-        self.set_on_import: set[str] = set()  # of those, by a library, as in any new process
+        self.set_anyway: set[str] = set()  # those that a loading library or the watch itself set
         self.iterating: tuple[int, int] | None = None  # the frame and line that copy `os.environ`
         self._pid = None if child else os.getpid()
         self._linked: set[int] = set()  # the inodes of inputs that have a second name
@@ -323,7 +323,7 @@ def _set_variable(watch: Watch, _: object, key: object, *__: object) -> None:
     who, _, frame = watch.caller(sys._getframe(1))
     watch.set_variables.add(name := _text(key))
     is_own = who == LIBRARY and _is_loading(frame)
-    (watch.set_on_import.add if is_own else watch.set_on_import.discard)(name)
+    (watch.set_anyway.add if is_own else watch.set_anyway.discard)(name)
 
 
 def _get_variable(watch: Watch, _: object, key: object) -> None:
@@ -335,7 +335,7 @@ def _get_variable(watch: Watch, _: object, key: object) -> None:
         with paused():
             watch.uses_variable(name)
     if name in watch.set_variables:
-        if who == LIBRARY and name not in watch.set_on_import and _is_loading(frame):
+        if who == LIBRARY and name not in watch.set_anyway and _is_loading(frame):
             watch.note("baked", name, who)
     elif is_asked:
         watch.note("variable", name, who)

@@ -33,6 +33,7 @@ class Recording:
             paths = [_STARTUP, os.environ.get("PYTHONPATH")]
             os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
             self.seen.watch.set_variables |= {hooks.SETTINGS, "PYTHONPATH"}
+            self.seen.watch.set_anyway |= {hooks.SETTINGS, "PYTHONPATH"}
         with hooks.watching(self.seen.watch):
             yield
 
