@@ -337,7 +337,7 @@ def test_a_copy_of_the_project_in_another_home_is_cached(unchanged):
     assert unchanged[1] == {}
 
 
-@pytest.mark.parametrize("name", [*CASES, *FOLLOWERS["relative"]])
+@pytest.mark.parametrize("name", [*CASES, *sorted(FOLLOWERS["relative"])])
 def test_a_stage_runs_again_when_what_it_read_has_changed(first, changed, name):
     assert (first.values[name], changed[1][name]) == (1, 2)
 
