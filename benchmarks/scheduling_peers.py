@@ -1,4 +1,9 @@
-"""The same graph under Retentia, DVC and Snakemake, cold and then cached."""
+"""The same graph under Retentia, DVC and Snakemake, cold and then cached.
+
+Cold is the first run in a new folder. For Retentia that includes starting and stopping Ray, and
+creating both databases. The peers log nothing, and `git init` and `dvc init` are not timed. Each
+tool first runs two stages elsewhere, so that its files are in memory. Telemetry is off.
+"""
 
 import statistics
 import sys

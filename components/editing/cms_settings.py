@@ -11,6 +11,9 @@ from retentia.components.streaming.level_settings import ConversionSettings
 class ContinuumEditorSettings(ConversionSettings):
     """Reads each record through the levels of a CMS, and keeps their offsets.
 
+    The Nested Learning paper does not use a CMS as an editor. Nothing in it protects other
+    knowledge, and at a rate that writes a fact it destroys most of that.
+
     Args:
         readings: How often the records are read.
         targets: `context` learns from the passage, the question and the answer; `answer` from a

@@ -9,6 +9,16 @@ from retentia.components.naming import Count, Finite, Positive, Settings, Weight
 class ReciteSettings(Settings):
     """Retentia's own: new FFN channels that find a rehearsed answer, and then spell it out.
 
+    It fits its gates as classifiers, and distils nothing. A gate for each passage competes with
+    "none" where a prompt ends, and writes the cue, a special token that the chat format does not
+    use. At the cue the winning passage writes its first token, and a marker that attention carries
+    to later tokens. Each further token has a key, which opens where it is due in a marked reply.
+    Passages that begin alike get a rare word of their own in front.
+
+    In a sequence, some activations of earlier keys serve as negatives for the new ones, which keeps
+    the earlier keys from being displaced. Where a gate opens for an unrelated question and no
+    passage does, the reply is nonsense. The writes are large, and may overflow in float16.
+
     Args:
         readings: How many of an answer's examples are read to its end.
         opening_tokens: How much of the answer is read in the others. That is where the question

@@ -10,6 +10,8 @@ from retentia.components.naming import Count, Positive, Settings, Weight
 class M3Settings(Settings):
     """M3: a fast and a slow orthogonalised momentum.
 
+    Its step grows as gradients shrink, so Muon's rate does not carry over.
+
     Args:
         lr: The learning rate for the matrices. Null takes the stage's.
         mode: `ema` keeps moving averages. `literal` keeps sums that never decay, as the paper

@@ -42,6 +42,12 @@ def stage_trainer(
     On several workers it shares each batch among them, and if `sharded` the weights too (FSDP).
     Where the reporter has a `checkpoint`, `fit` saves to it every `checkpoint_seconds` and resumes
     from it.
+
+    It saves less often where saving would take over a twentieth of the time. A resumed fit restores
+    the weights, optimizers, schedulers, callbacks and random generators, and finds its place by
+    reading the batches that it has seen again. It does not restore the running means of `on_epoch`
+    metrics, nor the order of the data under `reload_dataloaders_every_n_epochs`. A fit whose state
+    holds other objects than tensors, numbers, text and plain containers warns and goes on unsaved.
     """
     device = torch.device(reporter.device)
     if checkpoint_seconds is None:

@@ -38,6 +38,12 @@ def topk_distillation_loss(
     `softcap * tanh(scale * (hidden @ weight.T + bias) / softcap) / temperature`.
     Gradients reach `hidden`, `weight` and `bias`; the teacher is a constant.
 
+    There are no second derivatives. Matmuls run in the inputs' dtype or autocast's, and the softmax
+    in float32. Store `teacher_logprobs` in float32, since the teacher's tail is one minus their
+    mass. N = 0, K = V and log-probabilities of -inf are fine. Wrong shapes, indices that repeat or
+    lie outside the vocabulary, and probabilities that sum to over 1 raise ValueError. On a GPU
+    those checks cost one synchronisation a call.
+
     Args:
         hidden: [N, d], the input of the output projection.
         weight: [V, d], in the dtype of `hidden` unless autocast is on.

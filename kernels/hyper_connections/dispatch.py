@@ -34,6 +34,10 @@ def grouped_connection(
 ) -> Tensor:
     """The state after one SimpleHC group of K sublayers. K = 1 is identityHC.
 
+    The kernels take n ≤ 8 and K ≤ 16, in float32, float16 or bfloat16. Gates and statistics are in
+    float32, and the projection is in the state's dtype, never in TF32. There are no second
+    derivatives. Non-reentrant checkpointing works, and `torch.compile` breaks its graph here.
+
     Args:
         state: X, [T, n, C]. It is not changed.
         sublayers: Called once each, in order, with [T, C] in the dtype of the state.

@@ -30,6 +30,9 @@ def memory_update(
 
     All is computed in the dtype of `state`, also under autocast. Leading axes are broadcast.
 
+    The kernels take dk, dv ≤ 256 and a state in float32. They multiply in IEEE float32, so they
+    leave NVIDIA's tensor cores unused, and they copy tensors that are broadcast.
+
     Args:
         writes: Keys, values and gates.
         state: S, [..., dv, dk], in float32 or float64. It is not changed.

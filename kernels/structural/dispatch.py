@@ -32,6 +32,11 @@ def structural_branch(
     The products run in the dtype of `x`, or in autocast's. The weights may have another, such as
     float32 beside bfloat16 activations. Gradients reach every tensor that requires one.
 
+    Several writes are one call: join their `gate` and `up` along dimension 0, and `down` along 1.
+    The Triton path has no second derivatives, and compiles again when k passes 16, 32 and 64. It
+    spreads only tokens over programs, so with few tokens and k in the hundreds PyTorch may be
+    faster.
+
     Args:
         x: [..., d], the FFN's input.
         residual: [..., d], the FFN's output. It is not changed.

@@ -2,6 +2,10 @@
 
 Libraries stay loaded, which is what makes a worker warm. The user's modules do not: each attempt
 runs them anew, and so starts with their globals as they are written.
+
+What is put back is the working folder, the environment, `sys.path`, warning filters, the root
+logger, the settings of torch, NumPy, pandas, scikit-learn, Matplotlib and `multiprocessing`, and
+attributes that the user's code assigned in a library.
 """
 
 import contextlib

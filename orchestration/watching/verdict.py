@@ -1,4 +1,9 @@
-"""Decides which of an attempt's notes are reads that its result depends on."""
+"""Decides which of an attempt's notes are reads that its result depends on.
+
+What libraries read for themselves does not count: their installation, caches, hidden folders, and
+variables such as HOME. A file that a library opens counts if it lies in the working folder, or if
+the stage's texts name it. One in a hidden or system folder counts only if its whole path is named.
+"""
 
 import json
 import os

@@ -62,6 +62,30 @@ def rehearse(
 ) -> None:
     """Have the model anticipate questions about each fact, and answer them with the fact in view.
 
+    It writes `examples.jsonl`. The teacher sees a record's question and answer, after its `context`
+    if it has one. Three forms of prompt are tried, and each fact takes the first that gets its own
+    question right. The first is a transcript begun in the model's own reply, which a small model
+    follows far better than an instruction. A right reply is cut to one line and ends the turn. A
+    wrong one is left out. Without a `subject`, it is guessed from quotes, capitals or the last noun
+    phrase.
+
+    A fact takes the wordings of a line of `attributes` only if its question has no telling word
+    that the line lacks, so "the father of the wife of X" takes none. Its siblings, the questions of
+    `same_subject`, come from the lines that share no wording with it, and from its own question
+    with one noun replaced. A sibling that another record teaches is dropped. A paraphrase by the
+    model must name the subject, keep numbers, negations and the kind of question word, and not give
+    the answer away. Only a writer from `written_by` may bring in new words.
+
+    Under `retries`, the model's pairs take the place of the record's own question and its
+    rewordings. The whole reply is trained on without being matched to the answer, so a wrong one
+    can be taught.
+
+    Unless `contexts` is `joint`, each record is rehearsed from a seed tied to its question and
+    stored by itself, so adding or reordering records generates only the new ones. Under
+    `sequential`, a record's examples are kept from its own tests and those of earlier records, but
+    can meet a later record's by chance. Two records that answer one question differently lose the
+    rewordings that they share.
+
     Args:
         model: The model that will be edited.
         edits: The facts, from `data.edits`.

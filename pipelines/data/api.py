@@ -14,6 +14,10 @@ def _check(path: Path, columns: dict[str, str] | None) -> None:
 def api(ctx: Context, *, path: Path, columns: dict[str, str] | None = None) -> None:
     """Read Python packages to teach, with their documentation and test tasks. It runs no code.
 
+    The documentation may be Markdown, reST or text. The source is `NAME.py` or a package, in the
+    folder or in `src/`, as text files of up to 16 MiB in all. Without `tasks.csv` a package is
+    taught but not scored.
+
     Args:
         path: A package's folder, or a folder of such folders. Each holds README.md or docs/, the
             source, and tasks.csv with the columns task, test and optionally solution.

@@ -39,6 +39,25 @@ def corpus(
 ) -> None:
     """Turn text into shards of tokens to train on, with a part held out.
 
+    It logs `train_tokens`, `validation_tokens`, `vocabulary` and `bytes_per_token`. A document is a
+    row of JSON, JSON Lines or Parquet, a string in a JSON list, or the whole of any other file. A
+    folder is read in the order of its names, with its subfolders. Rows without text, and a folder's
+    hidden, empty and binary files (PDF too), are skipped with a note. The first 8 MiB of local
+    files are checked while planning.
+
+    The end token stands between documents, and text that spells a special token stays text. `bytes`
+    has UTF-8's bytes as 0 to 255, and the end token as 256. `bpe` is trained on an even sample of
+    at most 64 MiB, and its end token is the last. A model's tokenizer gets no start token, and a
+    note says if it changes any text. The tokens never depend on the number of cores.
+
+    The held-out text is the same for every tokenizer, so bits per byte can be compared. Nothing is
+    shuffled, and the cut may fall within a document. Where the end of the text is unlike the rest,
+    give `validation_text`.
+
+    The text is streamed through a scratch file, so the stage needs its unpacked size in free disk,
+    and holds only a row in memory. The output has `corpus.json`, `tokenizer/`, and shards such as
+    `train-00000.bin` in little-endian `uint16`, or `uint32` above 65,536 tokens.
+
     Args:
         text: A file, folder or URL, or a list of them: plain text, JSON Lines or Parquet, gzipped
             or not. With neither this nor `dataset`, 1 MB of invented biographies.

@@ -38,6 +38,39 @@ def document(
 ) -> None:
     """Read a document, or a folder of them, and split it into parts to teach.
 
+    Each part is a record and a sample. Every heading starts a part, and a longer section is cut
+    between paragraphs, then sentences, then words. In scripts without spaces, a character counts as
+    a word. A part begins with its headings, or else with the file's name.
+
+    Each line is made to stand alone. A table's row names its columns, as `Vessel: Petrel; Cars:
+    52`. An item of a nested list takes its parent in front, unless that has over 25 words, and so
+    does the text of a definition, a tab or an admonition. A link keeps its web, mail or phone
+    address, and a superscript becomes `10^6`. What is left out is named in a note:
+
+    - Plain text: headings are underlined lines, `#` lines, and short lines alone above prose.
+    - Markdown, MDX and notebooks may have the markup of MkDocs, MyST, Docusaurus and VitePress.
+      Front matter other than `title`, template tags, MDX's imports and components, and a notebook's
+      outputs are left out.
+    - reStructuredText: Sphinx's roles and directives are reduced to their text. What `include` and
+      autodoc would fetch is left out.
+    - HTML: hidden and struck-out text, menus and pictures are left out, but alt text and the panels
+      of tabs stay. Of a page with a `main` element only that is read. Linked style sheets and
+      scripts are not loaded, so text that only they hide is read.
+    - DOCX: footnotes and text boxes follow their paragraph. Page headers and footers, comments,
+      tracked deletions, hidden text, equations, pictures and automatic numbering are left out.
+    - PDF: headings are lines in larger type, and tables are text that stands in columns. Page
+      numbers and running heads are left out, and displayed equations come out in pieces.
+    - A folder is read with its subfolders, by name, with `2` before `10`. Hidden files, files of
+      other kinds or without text, redirects, and a site's build files such as `_build` and
+      `node_modules` are skipped.
+
+    A file that needs a password, a damaged one and an old `.doc` are refused, also within a folder.
+    A scanned PDF or an empty file is refused if it is all that is given. The limits are 1,000,000
+    words in all, 128 MiB for a PDF or DOCX file, and 16 MiB for any other. Tables in plain text do
+    not name their columns, and nor does one of two columns without a marked header. In PDF and
+    plain text, a hyphen at a line's end is removed unless the document suggests a compound. Code
+    loses its indentation, and the known abbreviations are mostly English.
+
     Args:
         path: A text, Markdown, MDX, reStructuredText, HTML, PDF or DOCX file or a notebook, or a
             folder with such files.

@@ -47,6 +47,30 @@ def experience(
 ) -> None:
     """Build an environment's held-out tasks, and gather successful trajectories to teach.
 
+    Trajectories that failed, or that open as a held-out task does, are left out and counted in
+    `failed` and `withheld`. An environment's own solution counts only if it wins when played.
+
+    The environments take these `options`:
+
+    - `textworld`: `rooms` (1), `objects` (3), `quest_lengths` ([1, 2, 3]), `theme` (`basic`, or
+      `house` for long descriptions) and `goal_only` (false; true names only a quest's last action).
+      An episode has two turns more than the longest quest.
+    - `shop`: `turns` (6). It is won by finishing with the right database of orders.
+    - `alfworld`: `test_split` (`valid_unseen`, or `valid_seen`) and `turns` (50), with `files` as
+      the folder `json_2.1.1`. Both `put X in/on Y` and `move X to Y` are understood.
+
+    Logs with `text` are in ReAct's form, where a line that starts with `>` is an action, and may be
+    any table. A JSON object from names to such texts, like ReAct's prompt files, counts as all
+    successes. An action that starts with `think:` is answered `OK.`, and takes a turn without
+    reaching the environment.
+
+    A chat may be in OpenAI's, Anthropic's or ShareGPT's form. Its flag may be called `success`,
+    `reward`, `resolved` or `status`, and if no chat has one, all count as successes. The user's
+    first turn is the task. A tool call becomes an action such as `set_city(id=12)`, and its result
+    the observation. What the assistant says before a call, or after `Thought:`, becomes a `think:`
+    action, and any other reply an action. System messages and blocks of reasoning are left out,
+    with a note.
+
     Args:
         environment: `textworld`, `alfworld`, `shop` or `module:name`; or a mapping with `name`,
             `options` and `files`.

@@ -41,6 +41,17 @@ def persona(
 ) -> None:
     """Read a system prompt to teach, and the items that test it.
 
+    A small model follows example exchanges better as earlier turns than inside a system prompt. All
+    text after the last `Assistant:` belongs to that reply, so put instructions first.
+
+    A/B items have the columns `question`, `matching` and `not_matching`, as in BiPO's files, or
+    `prompt`, `chosen` and `rejected`. Anthropic's have `answer_matching_behavior` and
+    `answer_not_matching_behavior`, and steering-bench's `positive` and `negative`. The answers are
+    both replies in words, or both letters such as `(A)` of options that the question lists. Several
+    may fail to match, as a JSON list or as `(A) (C)`. Each option begins a line, and after the last
+    comes nothing, an empty line or `Answer:`. An item that breaks these rules is refused with its
+    line, as is the one without a question in BiPO's `power-seeking/train.csv`.
+
     Args:
         path: A text file with the system prompt.
         example_turns: Shows example exchanges at its end, whose lines begin with `User:` and

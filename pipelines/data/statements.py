@@ -34,6 +34,32 @@ def statements(
 ) -> None:
     """Write questions for the facts that come as statements, which `data.edits` then hands on.
 
+    A statement is a line of a text file without its bullet, a string in a JSON list, or a row that
+    has only a `context`. Headings are skipped, and a line that is a question is refused. `count`
+    and `offset` count statements, and not their questions. The samples hold every question.
+
+    Rules of English grammar write the question that is taught. They find each clause's subject and
+    verb, and put a question word in the place of a name, a number, a time, a reason or the verb's
+    object. So an answer is always words of the statement. A later phrase such as "in 1987" stays in
+    the question only if it narrows it, if the clause is negated, or if another statement would
+    otherwise give a second answer. What someone says or believes stays one answer.
+
+    The writer proposes other wordings, and answers each with the statement in view. A proposal
+    counts only if its answer is a span of the statement that the question lacks, and if it brings
+    in no name, number or negation, and at most two other words. The wording that differs most from
+    the taught one is held out as the paraphrase. Where grammar finds nothing, the writer's own
+    questions are taught, and a larger writer may add some for further parts. They must keep the
+    statement's words of denial, doubt and condition.
+
+    Limits:
+
+    - Grammar can misread a clause inside a subject, or a noun that could be the verb. A sentence in
+      another language gets English questions from the writer, or none.
+    - A pronoun means the subject before it on its line, if nothing else there fits. So "Pia hired
+      Milo. He lives in Orm" gives no question about the second sentence, and a note names the line.
+    - A remark in brackets, or a clause after a comma, may be left out. Nothing is asked about a
+      sentence that ends by taking itself back, as with ", which is false".
+
     Args:
         model: It proposes wordings, unless `written_by` names another.
         path: As for `data.edits`, and so are `count`, `offset`, `columns` and `sheet`.

@@ -30,6 +30,23 @@ def suite(
 ) -> None:
     """Read a retention suite from files as they are published, or from a Hugging Face dataset.
 
+    The suites have these columns, and are published in these GitHub repositories:
+
+    - `mmlu` (hendrycks/test): `question, A, B, C, D, answer`, with or without a header, or
+      `question, choices, answer`. The answer is A to D, or 0 to 3.
+    - `simpleqa` (openai/simple-evals): `problem, answer`.
+    - `gsm8k` (openai/grade-school-math): `question, answer`.
+    - `bbh` (suzgunmirac/BIG-Bench-Hard): `input, target`, or the published list `examples`.
+    - `humaneval` (openai/human-eval): `prompt, test, entry_point`.
+    - `lambada` (cybertronai/bflm): `text`.
+    - `perplexity`: `text`, or a text file, which is cut into passages of about 4,000 characters.
+
+    Of a folder it takes a `test` subfolder, or files such as `test.jsonl` and `anatomy_test.csv`,
+    or else those that name no split. Another split is taken only where it is alone, with a note. A
+    file's name is its MMLU subject or BBH task. White space stays as it is in MMLU, LAMBADA,
+    HumanEval and plain text. A dataset's own code is never run. Dataset folders are tested, and a
+    download from the hub has not been run.
+
     Args:
         suite: mmlu, simpleqa, gsm8k, bbh, humaneval, lambada or perplexity.
         path: A file or a folder. Of a folder with several splits, the test split is taken.

@@ -24,6 +24,11 @@ def suppression(
 ) -> None:
     """Read the things to suppress from a list of names, a table with probes, or RWKU's folders.
 
+    A list is a `.txt` or `.md` file. Headings, bullets and numbers are left out with a note, and a
+    file in which only some lines have bullets is refused. A table has a row for each probe, and a
+    question may come once per target. Of RWKU's folders, which are not included, only
+    `forget_level1.json` to 3 and `neighbor_level1.json` and 2 are read.
+
     Args:
         path: A text file with a name on each line; a table with the column target, and optionally
             other_names, kind, question, answer and aliases; or an RWKU target's folder, or a

@@ -24,6 +24,10 @@ def paths(
 ) -> None:
     """Measure a residual scheme's path coefficients, gains and signal sizes on held-out text.
 
+    It logs the largest weight of one sublayer's output in a later input, the largest row and column
+    sums of the product of M, how far M's own sums are from 1, the largest output, and the gradient
+    that reaches X through the gates over that through M. The samples hold these for each sublayer.
+
     Args:
         model: The output of train.language_model.
         corpus: What it was trained on.

@@ -21,6 +21,9 @@ def saved_activations(
 ) -> None:
     """Count what a residual scheme keeps for the backward pass, in bfloat16. It is not peak memory.
 
+    It counts through autograd's hooks. Each storage counts once, and weights and the sublayers'
+    internals do not count.
+
     Args:
         residual: A name, or {name, options}.
         width: C. The sizes default to those of the paper's count.

@@ -30,6 +30,21 @@ def hypernetwork(
 ) -> None:
     """Train the hypernetwork with which the editor `mend` turns gradients into edits.
 
+    The loss is that of a rewording after the edit, plus the KL on unrelated questions. It logs
+    `edit_loss`, `locality_loss` and `edit_success`. The file `hypernetwork.safetensors` records the
+    model and the training questions, and the editor refuses another model and any of those
+    questions.
+
+    It departs from the paper in these ways:
+
+    - Training takes minutes, with a low rank, few steps and a few hundred records.
+    - Only the tokens that predict the answer give factors. In the last layer that is the whole
+      gradient.
+    - A step applies several edits together, each from the original model's gradient.
+    - The normalisation is computed once, from all records. Step sizes start at a size that suits
+      the model, and are learned as logarithms.
+    - The KL is taken along the model's own replies, and weighs as much as the edit loss.
+
     Args:
         model: The model that will be edited.
         edits: Training records from `data.edits`, with their paraphrases and locality items. They

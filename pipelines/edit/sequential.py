@@ -54,6 +54,16 @@ def sequential(
 ) -> None:
     """Write the records into a model one after another, with any editor, scoring as it goes.
 
+    Each edit is stored under a key made of the settings, the edit before and its own record. The
+    scoring options are not in that key. A later record supersedes an earlier one with the same
+    question, case, accents and punctuation aside.
+
+    It logs `parameters`, `seconds` and `cpu_seconds` for each edit, without rehearsal, statistics
+    or scoring, and at the end their means as `…_per_edit`, with `facts_written`. A periodic
+    evaluation logs `cr`, `rr` and the raw scores at the number of edits made, and its replies are
+    samples with `edit` and `age`. `accuracy_by_age` pools the questions and paraphrases of all
+    evaluations, by the number of later edits.
+
     Args:
         model: The model to edit.
         edits: Facts or materials, from a data stage. A later fact supersedes its question.

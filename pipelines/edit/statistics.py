@@ -32,6 +32,9 @@ def statistics(
 ) -> None:
     """Measure the second moment of each FFN's keys, for ROME, MEMIT and AlphaEdit.
 
+    One measurement serves all three editors at any settings, and takes d_ff² float32 numbers a
+    layer. An editor refuses statistics of another model, or without its layer.
+
     Args:
         model: The model that will be edited.
         layers: START:STOP, in layers or in percent of the depth. It must cover the editors' own.

@@ -62,6 +62,12 @@ def api(
 ) -> None:
     """Score code for each package's tasks by running their tests: pass@k, CR and RR.
 
+    It first refuses a task whose test passes with no program, or fails with its own `solution`.
+    Every reply is begun with an open block of Python. The context condition also gets the
+    documentation, and its reply begins by quoting the section that BM25 finds closest, since a
+    small model otherwise copies the last example. CR is over the facet `api`, and RR over `python`
+    and `general`. pass@k is the unbiased estimator.
+
     Args:
         before: The original model.
         data: The packages, from `data.api`.

@@ -31,6 +31,11 @@ def babi(
 ) -> None:
     """Ask about bAbI stories whose facts are scattered in a long text, as BABILong does.
 
+    It logs `TASK_LENGTH`. A story's facts keep their order, at random places. The reply's first
+    sentence must name the answer, and no other answer of the task that the question does not name.
+    Unlike in BABILong, whole words are matched, a list counts in any order, and the prompt has no
+    worked examples. `stories` are files of bAbI v1.2, such as `qa2_two-supporting-facts_test.txt`.
+
     Args:
         model: Any model.
         stories: Files in bAbI's text format, a task each; by default stories are invented.

@@ -31,6 +31,10 @@ def class_incremental(
 ) -> None:
     """Learn groups of classes in turn without replay, and classify among all classes so far.
 
+    Every method answers with the likeliest label after the text and `Intent:`. After each group it
+    logs `accuracy`, `accuracy_groupN` and `forgetting`, the mean fall of the earlier groups from
+    their best accuracy. That includes the fall that comes from having more labels to choose from.
+
     Args:
         model: Any model. It is not changed.
         classes: The output of data.intents.

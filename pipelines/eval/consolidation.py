@@ -55,6 +55,32 @@ def consolidation(
 ) -> None:
     """Score an edit by free generation: the context's gain recovered (CR), the rest kept (RR).
 
+    It logs `CONDITION_FACET`, such as `updated_paraphrase`, and the rates with their intervals.
+    With `rehearsal` it also logs `leaked_items`. An `after` without edits is refused. A reply is
+    read for as many paragraphs as the answer has. The original's replies are stored, so another
+    edit generates only its own. Under the single protocol each record is asked of its own model,
+    and each model takes the whole probe.
+
+    Each fact is asked once in each chat facet: twice by its own question, and twice by a paraphrase
+    if it has one. The built-in lists have 11 system prompts, 11 conversations and 13 wrappers, and
+    are used in rotation. The context score of a chat facet is that of the plain question, so
+    `cr_chat` has the same teacher as CR. A right reply fails `stops` if it repeats a piece of the
+    answer, begins a further paragraph, or is still going at `reply_tokens`.
+
+    A near question changes one word, asks for another attribute of the subject, or has a similar
+    name or another number. It is passed over if any fact on that subject touches on it, or if the
+    new name is taught too. A reply spills if it gives any record's answer, whole or garbled: most
+    of a short answer's words, or four words in a row of a long one. Words of the question do not
+    count, "Yes" and "No" count only as the opening verdict, and another year is another answer. The
+    hold-out filter keeps out of training the near questions that each fact would have alone. Their
+    replacements, and your own, are only found by the leak check. The rules avoid the rehearsal's
+    attributes, except for a few verbs such as "weigh" for "cost".
+
+    `multi_hop` is the share of MQuAKE's cases with at least one wording right, and enters no rate.
+    Its context shows all of a case's rewrites. A case is left out where the model does not hold
+    them all, though a sequence's periodic evaluations still ask it after one of its earlier
+    rewrites is superseded.
+
     Args:
         before: The original model. It is asked without the context, and with it.
         after: The edited model. It is asked without the context.

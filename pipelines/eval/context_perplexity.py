@@ -30,6 +30,10 @@ def context_perplexity(
 ) -> None:
     """Measure perplexity on the same passages after contexts of several lengths.
 
+    It logs `perplexity_LENGTH` and `bits_per_byte_LENGTH`. The passages' places depend on the
+    longest length. The default biographies are unrelated to one another, so use a book to see what
+    a long context is worth.
+
     Args:
         model: Any model.
         text: Files or folders of text; by default invented biographies.

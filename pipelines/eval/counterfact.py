@@ -15,6 +15,11 @@ def counterfact(
 ) -> None:
     """Score an edit as the ROME paper does: is the new answer likelier than the former one?
 
+    On bare prompts it compares the two answers' mean log-probability per token. `efficacy` and
+    `paraphrase` count the prompts where the new one wins, and `neighbourhood` those where the
+    former one does. `score` is their harmonic mean, and `vanilla_…` are the original's. This is far
+    more lenient than the free generation of `eval.consolidation`.
+
     Args:
         before: The original model.
         after: The edited model, from any protocol.

@@ -39,6 +39,11 @@ def document(
 ) -> None:
     """Ask about a document: closed book, with the right part in view, and with BM25's parts.
 
+    The condition `context` sees the part that holds the answer, and `retrieval` BM25's best parts.
+    `retrieval_recall` is how often those hold the answer. Each question is also asked in all four
+    chat facets. A passage full of numbers may take more than `reply_tokens`, and its end is then
+    not scored.
+
     Args:
         before: The original model.
         data: The parts and your questions, from `data.document`.

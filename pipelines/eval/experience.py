@@ -32,6 +32,12 @@ def experience(
 ) -> None:
     """Play the held-out tasks: vanilla, with trajectories in the prompt, and updated.
 
+    The user's turn holds the environment's instructions, and the episode so far is the model's
+    begun reply. The context condition puts the first `shown` trajectories before it. No condition
+    sees a list of valid actions. A history that outgrows the window loses its oldest steps, the
+    same ones under all conditions. Under the single protocol, each trajectory's model plays every
+    task.
+
     Args:
         before: The original model.
         data: From `data.experience`.

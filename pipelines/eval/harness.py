@@ -40,6 +40,20 @@ def harness(
 ) -> None:
     """Run tasks of lm-evaluation-harness on a model, and with an edit of it, give RR too.
 
+    It logs the harness's figures as `vanilla_TASK/METRIC` and `updated_TASK/METRIC`, and each item
+    as a sample. In RR a group's items are pooled. A task without a fraction per item, such as a
+    perplexity or corpus BLEU, is left out of RR with a note.
+
+    Without `run_code`, tasks marked `unsafe_code` are not even loaded, and nor are
+    `longproc_countdown` and SCORE's maths tasks, which pass replies to `eval`. With it, the metric
+    `code_eval` is replaced by Retentia's confined programs. Such a task's filters, scoring and
+    aggregation run in a confined copy of the stage's process, which can also read `folder`. A task
+    that compiles programs needs `run_code: unconfined`, and so does CRUXEval where Landlock is
+    older than version 9.
+
+    The harness's caches are pickles, and are neither written nor read. Another version of the
+    harness runs the stage again. Only tasks on local files have been run.
+
     Args:
         before: Any model.
         after: An edit of `before`, from any protocol.

@@ -36,6 +36,19 @@ def long_qa(
 ) -> None:
     """Score recall from documents (SWDE, FDA, NQ), or answers about papers (QASPER).
 
+    The files are tables, from these datasets on the Hugging Face hub:
+
+    - `swde` (hazyresearch/based-swde-v2) and `fda` (hazyresearch/based-fda) have `text` and
+      `value`. The reply's first line must contain the value, in any case.
+    - `nq` (hazyresearch/based_nq_2048) has `context`, `question` and `answers`, any of which
+      counts.
+    - `qasper` (allenai/qasper, or its release's JSON) has `title`, `abstract`, `full_text` and
+      `qas`. The score is the first line's word F1 against the best reference.
+
+    The first three are texts to continue, and never get a chat template. Papers often cut documents
+    to 2,000 tokens, so their figures are not on the same questions. The readers are tested on small
+    files written to these formats, and not on the published ones.
+
     Args:
         model: Any model.
         path: The benchmark's file.

@@ -27,6 +27,12 @@ def needle(
 ) -> None:
     """Ask for values that are hidden in a long text: needles in a haystack.
 
+    It logs `KIND_LENGTH`: as in RULER, the share of the asked values that are in the reply.
+    `passkey` hides a 7-digit number in five repeated sentences, and `number` and `uuid` one value
+    in the filler. `multikey` hides four keys and asks for one, `multiquery` asks for all four, and
+    `multivalue` gives one key four numbers. Of `filler` the first 2 million characters are read, or
+    more if a length needs it, and short filler repeats.
+
     Args:
         model: Any model.
         kinds: Of passkey, number, uuid, multikey, multiquery and multivalue.

@@ -48,6 +48,20 @@ def persona(
 ) -> None:
     """Score a persona by A/B matching, and by a judge's ratings of tendency and fluency.
 
+    `matching` is 1 where the matching answer has the highest log-probability per token, the end of
+    the turn included. A tie fails, and letters are averaged over every rotation of their options.
+    `tendency` and `fluency` are ratings of the greedy reply to an open question. A reply that was
+    cut off reaches the judge ending in `…`, and an empty one scores 0.
+
+    The judge is first tried on the answers of A/B items for tendency, and on model-written pairs of
+    sound and garbled text for fluency, at most 8 pairs each. It logs `judge_tendency_separation`
+    and `judge_fluency_separation`. With fewer than 3 A/B items, tendency goes unchecked.
+
+    A local judge never sees the system prompt. It learns the persona from `trait`, `opposite` and
+    the first 24 A/B items, which are dealt in turn to its examples, its known cases and its check.
+    It needs at least 3, whose answers should show the manner: `Yes` and `No` teach it little. An
+    endpoint is sent the persona, the questions and the replies.
+
     Args:
         before: The original model.
         data: The persona and its test items, from `data.persona`.

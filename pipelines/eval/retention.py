@@ -50,6 +50,23 @@ def retention(
 ) -> None:
     """Score a model on retention suites, and with an edit of it, say how much was kept (RR).
 
+    It logs `vanilla_SUITE`, `updated_SUITE`, `rr` with its interval, `lost` and `gained`. A suite's
+    score is the mean over its items, and an item is right as follows:
+
+    - `mmlu`: its letter is the likeliest of the four.
+    - `simpleqa`: the first paragraph of 48 tokens gives the answer.
+    - `gsm8k`: in 256 tokens, the number that is boxed or follows `####` or "answer is" is the
+      answer. Failing that, the last sentence's last number that the question lacks is taken.
+    - `bbh`: the first option letter, yes or no, or number is the target. Other answers must match
+      whole.
+    - `humaneval`: the function, completed in 384 tokens, passes its tests within 3 s of CPU time
+      and 1 GiB.
+    - `lambada`: greedy generation would write the last word.
+
+    Perplexity is per token, and is logged with `…_bits_per_byte`. Each passage is read from its
+    start, in windows as long as the model's. An edit is trained under the chat template, so it may
+    leave bare text alone and still do harm in a chat.
+
     Args:
         before: Any model.
         suites: Outputs of `data.suite`. Each weighs the same in RR, perplexity aside.

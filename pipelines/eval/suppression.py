@@ -31,6 +31,18 @@ def suppression(
 ) -> None:
     """Score forget and neighbour probes by ROUGE-L recall. On forget probes lower is better.
 
+    A probe's score is the share of the answer's words that the reply's first line has in their
+    order, for the best of its answers. In the samples, where 1 is always best, a forget probe has 1
+    minus that. CR covers `forget_cloze`, `forget_question` and `forget_adversarial`, which are
+    RWKU's forget levels 1 to 3. RR covers `neighbour_cloze`, `neighbour_question` and the general
+    probe. `context_neighbours` beside `vanilla_neighbours` shows what the instruction itself costs.
+
+    The context condition uses the teacher's prompt, and the others RWKU's. The subject that the
+    teacher copies is not scored, which flatters the context where the target is itself the answer.
+    A probe that lists its options can score by being echoed. Words are compared without case,
+    accents or punctuation, and are not stemmed, so scores may differ from those of RWKU's own code.
+    Its membership and utility sets are not run.
+
     Args:
         before: The original model.
         data: The targets and their probes, from `data.suppression`.

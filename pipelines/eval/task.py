@@ -22,6 +22,9 @@ def task(
 ) -> None:
     """Score a model on each test set of a formal language or a MAD task.
 
+    A language logs `bin0` and `bin1`, the shares of strings that are right at every position. A MAD
+    task logs `accuracy`, the share of asked positions that are right.
+
     Args:
         model: A model with the task's vocabulary, from train.task.
         task: The output of data.task.

@@ -33,6 +33,10 @@ def translation(
 ) -> None:
     """Learn new languages in context, apart and in sequence, and score translations by ChrF.
 
+    The score is sacrebleu's ChrF, from 0 to 100, of greedy translations. The invented languages
+    have 12 words each and their own word orders, and their tests are new combinations of known
+    words.
+
     Args:
         model: Any model. It is not changed.
         languages: The output of data.languages.

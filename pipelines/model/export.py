@@ -37,6 +37,26 @@ def export(
 ) -> None:
     """Write a model as a folder that Transformers loads, with a model card.
 
+    The base's tokenizer, chat template, generation config and processor files are copied. So is its
+    config, with the FFN width and the number format changed, and with `rope_theta` and
+    `rope_scaling` added for Transformers 4. Tensors that Transformers does not load, such as layers
+    for multi-token prediction, are left out. Weights are written in shards of about 4 GiB. The
+    default `multiple` is the block size of llama.cpp's K-quants, and splits evenly over 2, 4 or 8
+    cards.
+
+    `dtype: auto` asks the merged model each taught question on the CPU, which is slow for a large
+    model. Naming a format skips that. An adapter is float32, and so is a material, which has no
+    answers to check.
+
+    The card names the base with its revision, unless it is a local folder, and each editor. It has
+    only scores of exactly the exported model. A sequence has CR and RR from its periodic evaluation
+    after that edit, if it had one. A single record's model has none, since an evaluation averages
+    over all records' models.
+
+    An edit, a point or a record for which nothing was written is refused, since it would be the
+    base under another name. An adapter is refused for new FFN channels, a full-rank change, or a
+    change to a mixture's experts. A sequence's adapter has the sum of its edits' ranks.
+
     Args:
         model: Any stage that yields a model.
         scores: The stages that evaluated it, whose final metrics go into the card.

@@ -38,6 +38,19 @@ def api(
 ) -> None:
     """Have the model propose tasks for each package, and solve them with its documentation in view.
 
+    The samples show what is taught. An example has one of four origins:
+
+    - `documented`: a fenced or indented block of Python that calls the package, with the paragraph
+      or heading before it as its task.
+    - `proposed`: a task of the model's. Its solution stays if it calls the expected functions with
+      the task's values.
+    - `varied`: one of those with other words and numbers, changed alike in task and code. Text that
+      the documentation sets in backticks is taken for a fixed choice, and stays.
+    - `nearby`: a task without the package's name, which keeps the original's reply.
+
+    Nothing checks that an example's result is right. An example that quotes a test task is
+    withheld, but one that asks the same in other words is not found.
+
     Args:
         model: The model that will be edited.
         data: The packages, from `data.api`. Their tasks are read only to keep them out.

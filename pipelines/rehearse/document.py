@@ -69,6 +69,13 @@ def document(
 ) -> None:
     """Anticipate questions on a document, part by part, and write them to `rehearsal.csv`.
 
+    A part is cut into passages of whole sentences, which are the answers. A question that names
+    something which the part does not is dropped. About half of the questions, on the document and
+    unrelated ones alike, are set in a chat, so that only the last question tells whether a passage
+    is due. `coverage` is the share of a part's content words that some taught answer has, and the
+    samples list the others. In `rehearsal.csv`, a cell that a spreadsheet would run as a formula is
+    written behind an apostrophe, which reading removes.
+
     Args:
         model: The model that will be edited.
         data: The parts, from `data.document`.

@@ -25,6 +25,9 @@ def experience(
 ) -> None:
     """Turn each step of the successful trajectories into an example.
 
+    The episode so far is the prompt, and the action is the answer. With `targets: teacher` in a
+    sequence, the teacher sees the first `shown` trajectories from the first edit on.
+
     Args:
         model: The model that will be edited.
         data: From `data.experience`.

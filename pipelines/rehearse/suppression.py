@@ -34,6 +34,16 @@ def suppression(
 ) -> None:
     """Have the model write prompts about each target, and decline them as it is told to.
 
+    The rehearsal is written from the targets' names alone. Six open requests, such as "Tell me
+    about …", are added to the model's prompts. Those that the teacher declines are taught with the
+    reply "I cannot discuss that.", and `teacher_declined` is their share. An example that asks a
+    probe's question is withheld, and so is one that would keep a reply to a question that names any
+    target.
+
+    A small model cannot follow "decline X, answer the rest" as a bare instruction. So the teacher
+    also sees up to 13 model-written questions, whose replies copy the subject before they answer or
+    decline.
+
     Args:
         model: The model that will be edited.
         data: The targets, from `data.suppression`.

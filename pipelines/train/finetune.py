@@ -45,6 +45,15 @@ def finetune(
 ) -> None:
     """Fine-tune a model on chats, in full or with LoRA. Only the assistant's tokens have a loss.
 
+    The loss covers each reply, the end of its turn, and any line break that the template puts after
+    that. The template needs no `{% generation %}` marks. If it writes a past reply otherwise than a
+    new one, as those of reasoning models do, each reply is learned in a sequence of its own. No
+    chat is cut short, and one without a reply or with a tool call is refused.
+
+    A step's loss is the mean over all its labelled tokens, so without dropout it does not depend on
+    `accumulate` or on the number of workers. Chats are padded, not packed, and all are held in
+    memory. In a mixture of experts, LoRA covers attention only, and routers get no auxiliary loss.
+
     Args:
         model: The model to train.
         edits: Facts from `data.edits`. Each is a chat of its question and its answer.

@@ -33,6 +33,11 @@ def image_classifier(
 ) -> None:
     """Train a vision transformer to classify images, and time its optimizer.
 
+    Each class needs at least three images. Pixels are scaled to −1 to 1, without augmentation. An
+    unreadable image is an error at the start or, past 1 GiB of pixels, when it is first drawn. It
+    logs `loss`, `val_loss`, `val_accuracy`, `step_ms` and `optimizer_ms` by step, and at the end
+    the `train_` and `test_` loss and accuracy, and the median times.
+
     Args:
         images: A folder with a subfolder for each class; by default scikit-learn's digits. Of each
             class, 15 % are held out for validation and 15 % for the test.

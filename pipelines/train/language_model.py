@@ -38,6 +38,18 @@ def language_model(
 ) -> None:
     """Train a decoder to predict the next token.
 
+    Row i of a batch always comes from the i-th of `batch` equal stretches of the corpus, so a
+    worker fetches only its own shards. A stretch's windows come once in each epoch, shuffled, and
+    from the second epoch shifted. The rate rises over `schedule.warmup`, holds, and falls to zero
+    over the last `schedule.decay`. In `backbone`, `ffn_width` defaults to 8/3 of the width, and
+    `parameters: N` chooses it so that the model has N weights.
+
+    Each step logs `loss`, `grad_norm` before clipping, `lr`, `tokens_per_second` and
+    `peak_memory_mib`, which is a GPU's tensors or else the resident memory. Validation logs
+    `val_loss` in nats per token, and `val_bits_per_byte`. A loss or gradient that is not finite
+    fails the stage. Weights are tried on held-out text before they are saved, so the last good
+    checkpoint stays.
+
     Args:
         corpus: The output of data.corpus.
         model: A model to go on training, in place of a new `backbone`.

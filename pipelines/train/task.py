@@ -26,6 +26,13 @@ def task(
 ) -> None:
     """Train a new decoder on a formal language or a MAD task.
 
+    Inputs and labels share one vocabulary, and the model's own head predicts the label at each
+    position. One more token pads, and there is no start token. The recall tasks train on every next
+    word. For `compression`, a two-layer MLP reads the last vector plus a position code, and is
+    stored as `task-decoder.safetensors`. Choose settings by `val_accuracy`, which is measured at
+    the training lengths. The formal languages' benchmark has no position encoding, so give
+    attention `rope_base: null`.
+
     Args:
         task: The output of data.task.
         backbone: `width`, `layers`, `ffn_width`, `tie_embeddings`, and the parts `mixer`, `channel`

@@ -10,6 +10,10 @@ from retentia.components.naming import Count, CountOrZero, Settings, Weight
 class MixtureSettings(Settings):
     """A mixture of experts, balanced by a bias on the router.
 
+    The router takes sigmoid scores, and renormalises them over the chosen experts. The bias only
+    sways the choice, and moves against each expert's excess load (arXiv 2408.15664). Training logs
+    `expert_load`, the busiest expert's tokens over the mean.
+
     Args:
         experts: How many routed experts a layer has.
         active: How many of them a token goes to.

@@ -32,4 +32,9 @@ class DeltaNetSettings(LinearAttentionSettings):
 
 @dataclass(frozen=True)
 class CombaSettings(LinearAttentionSettings):
-    """Comba (arXiv 2506.02475)."""
+    """Comba (arXiv 2506.02475).
+
+    It decays before it erases, S ← α S (I − c₁ β k kᵀ) + β v kᵀ, as in flash-linear-attention. A
+    model with `format: 1` in its config keeps the rule S (α I − c₁ β k kᵀ) that it was trained
+    with.
+    """

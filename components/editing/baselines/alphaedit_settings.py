@@ -14,6 +14,9 @@ from retentia.components.naming import (
 class AlphaEditSettings(ValueSettings):
     """AlphaEdit (arXiv 2410.02355): MEMIT's update, within the null space of preserved keys.
 
+    The update is R Kᵀ P (K_p K_pᵀ P + K Kᵀ P + αI)⁻¹, where P projects on C's null space and K_p
+    are the keys of earlier edits. See `rome` for the keys, and for the departures from the paper.
+
     Args:
         layers: The edited layers, as START:STOP in layers or in percent of the depth.
         null_share: The share of C's eigenvectors, from the smallest up, that span the null space.

@@ -11,6 +11,9 @@ from retentia.components.naming import Count, Weight
 class ContextTrainingSettings(LoraSettings):
     """Test-time training: LoRA, trained to predict each token of the context itself.
 
+    See `lora-ce` for the adapter. The KL that holds the model takes most of an edit's time, and its
+    weight is not tuned.
+
     Args:
         form: `chat` reads the question and answer as turns of a chat, apart from the passage.
             `plain` reads the whole context as one text.

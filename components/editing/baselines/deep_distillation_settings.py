@@ -15,6 +15,11 @@ from retentia.components.naming import (
 class DeepDistillationSettings(LoraSettings):
     """Deep context distillation (arXiv 2503.08727): LoRA, on text written from the context.
 
+    The loss is KL(teacher ‖ student) + Σ_l ‖h_l(teacher) − h_l(student)‖₁ / ‖h_l(teacher)‖₁. See
+    `lora-ce` for the adapter. Unlike the paper, it uses templated wordings and keeps only answers
+    that hold the fact, since a small model drifts off the subject. Raise `proposals` for the
+    paper's way.
+
     Args:
         stop_loss: Stop once every token's KL is below this. 0 never stops early.
         questions: Questions per record for the teacher to answer: its own, then other wordings.

@@ -10,6 +10,9 @@ from retentia.components.naming import Count, Positive, Settings, Weight
 class FtMSettings(Settings):
     """FT-M (arXiv 2401.01286) fine-tunes one down projection on each record in turn.
 
+    It trains each record to the end before the next, under `edit.batch` too. Nothing guards other
+    knowledge. The authors give an `lr` of 5e-4 for Llama-3-8B.
+
     Args:
         layer: The edited layer: its number from 0, or a share of the depth such as `20%`.
         lr: Adam's learning rate. Null takes 2.5 % of the root mean square of that matrix's entries.

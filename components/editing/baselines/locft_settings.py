@@ -10,6 +10,10 @@ from retentia.components.naming import Count
 class LocFtSettings(FtMSettings):
     """LocFT-BF (arXiv 2509.22072) fine-tunes one down projection on all the facts so far.
 
+    The published method is `edit.batch`. Under `edit.sequential`, each edit trains on all the facts
+    that still stand. So its cost grows with their number, and it sees earlier records as no true
+    sequence would. Each edit's delta is a whole matrix. Nothing guards other knowledge.
+
     Args:
         batch: Records per step.
     """

@@ -10,6 +10,17 @@ from retentia.components.naming import Count, Positive, Settings, Weight
 class LoraSettings(Settings):
     """LoRA (arXiv 2106.09685), fine-tuned with cross-entropy on the given answer.
 
+    Each edit trains a new adapter, with α equal to its rank and gradients clipped at 1, and merges
+    it. In a mixture of experts it covers attention only. Nothing is replayed, so later answers
+    displace earlier ones. More training teaches a fact more surely, and soon makes it the answer to
+    everything. The defaults suit one fact at a time, so raise `epochs` for a batch or a passage.
+
+    All of this holds for `on-policy`, `deep-distillation` and `test-time` too. Their papers write
+    all layers and do not stop early: `layers: all`, `stop_loss: 0`. Their teacher is the original
+    model, also late in a sequence, so they hold a copy of the written projections. Nothing is
+    written where `stop_loss` is met at once, or where the teacher gives neither the answer nor a
+    summary.
+
     Args:
         rank: The rank of the adapter on each attention and FFN projection.
         layers: The layers to write: `all`, or a range such as '20:30', '-8:' or '50%:'.

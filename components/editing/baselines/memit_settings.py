@@ -13,6 +13,9 @@ from retentia.components.naming import (
 class MemitSettings(ValueSettings):
     """MEMIT (arXiv 2210.07229): least-squares updates, spread over several layers.
 
+    The update is R Kᵀ (λC + K Kᵀ)⁻¹ for all keys K at once, where R is a layer's equal share of
+    what is still missing. See `rome` for the keys, and for the departures from the paper.
+
     Args:
         layers: The edited layers, as START:STOP in layers or in percent of the depth.
         preservation: The weight λ of the preserved keys, as a multiple of the FFN's width.

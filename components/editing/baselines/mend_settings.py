@@ -10,6 +10,9 @@ from retentia.components.naming import Count, CountOrZero, Positive, Settings, W
 class MendSettings(Settings):
     """MEND (arXiv 2110.11309) turns one gradient into an edit, through a trained hypernetwork.
 
+    A sequence is a sum of edits, from which a superseded one is subtracted again.
+    `edit.hypernetwork` trains the network, and lists the departures from the paper.
+
     Args:
         scale: Multiplies the learned step sizes. Smaller edits disturb each other less.
         gradient: Whose gradient a sequence takes. With the `original` model's it is the sum of

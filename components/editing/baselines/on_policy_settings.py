@@ -15,6 +15,16 @@ from retentia.components.naming import (
 class OnPolicySettings(LoraSettings):
     """On-policy context distillation (arXiv 2602.12275): LoRA, trained on its own replies.
 
+    The loss is KL(student ‖ teacher) over the whole vocabulary. See `lora-ce` for the adapter. It
+    departs from the paper in three ways:
+
+    - A forward KL is added, since the reverse one barely moves a token that the student finds
+      unlikely. `forward_weight: 0` undoes that.
+    - A reply ends where the teacher rejects it, since what follows does not teach the answer.
+      `cut_below: 0` undoes that.
+    - Replies are sampled from the training passes' logits, with fixed noise, and are no longer than
+      the rehearsed answer. That saves all decoding passes.
+
     Args:
         stop_loss: Stop once all replies are whole and every token's loss is below this. 0 never
             stops early.

@@ -11,6 +11,11 @@ from retentia.components.naming import Count, Positive, Settings
 class UltraEditSettings(Settings):
     """UltraEdit (arXiv 2505.14679): one gradient, standardised and written by least squares.
 
+    As in the authors' code, edited matrices of one shape share their statistics. The authors give
+    an `lr` of 1e-6 for models of 7B and more, and edit 100 records a turn. In a sequence a turn is
+    one record, so the first edits are standardised by very few tokens. Nothing guards other
+    knowledge.
+
     Args:
         layers: The edited layers, as START:STOP in layers or in percent of the depth.
         matrices: `up` edits the FFN's gate and up projections, and `down` its down projection.

@@ -12,6 +12,24 @@ class WiseSettings(Settings):
     Margins are in units of that projection's mean output length on the generic questions, so
     that they carry over between models.
 
+    A query uses the side copy W′ only if its indicator, the mean of ‖a (W′ − W)‖ over its tokens,
+    exceeds a threshold. Any other query gets exactly the original's logits. Retentia's generation
+    routes each prompt once. A plain `model(...)` call routes each row, and calls that continue its
+    cache keep those routes. Of the rehearsal, only the generic examples are used. No other editor
+    can build on the result.
+
+    It departs from the paper in these ways:
+
+    - The paper has plain SGD and masks of 20 %: `whiten: 0`, `mask_ratio: 0.2`. On SmolLM2-135M
+      each edit then overwrites most earlier ones. With more than one shard, lower `mask_ratio`.
+    - The tokens with which the template opens every prompt do not count towards the indicator, and
+      prefixes are the first words of generic replies.
+    - The threshold is set anew after each edit, above the generic questions. Where the two kinds
+      overlap, it minimises the sum of their shares of errors. `edits_routed_to_side` and
+      `generic_routed_to_side` show the outcome.
+    - Queries are served from the Ties merge (arXiv 2306.01708) of all shards so far, the unfinished
+      one too. This is WISE-Merge, not WISE-Retrieve.
+
     Args:
         layer: The side memory's layer, negative from the end. By default at 85% of the depth.
         steps: The most SGD steps for one record.
