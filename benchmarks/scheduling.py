@@ -5,7 +5,7 @@
     python benchmarks/scheduling.py stage-cost --against ../earlier/.venv/bin/python
 
 Each part prints a Markdown table when it ends, and fails if a tool computed a wrong result.
-docs/benchmarks.md has the method.
+A time is that of a whole command. docs/results.md has the figures.
 """
 
 import argparse

@@ -17,7 +17,12 @@ from retentia.orchestration.stages.signature import read_signature
 HEAD = """# Reference
 
 `make reference` writes this page from the code. `retentia stages NAME` prints one of its parts, and
-`retentia new SPEC DIR` copies a spec with comments on its `vars`."""
+`retentia new SPEC DIR` copies a spec with comments on its `vars`.
+
+It lists the [specs](#specs) and the [stages](#stages), and then what their options can name:
+[channel mixers](#channel-mixers), [editors](#editors), [incremental methods](#incremental-methods),
+[mixers](#mixers), [optimizers](#optimizers), [residual schemes](#residual-schemes) and
+[tasks](#tasks)."""
 
 
 def markdown(table: Table) -> str:

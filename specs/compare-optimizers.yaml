@@ -1,6 +1,6 @@
 # The optimizers of Nested Learning (arXiv 2512.24695) beside Muon and AdamW, on a small ViT.
 # Run: retentia sweep compare-optimizers
-# Each rate had the lowest validation loss of five, on the digits; docs/optimizers.md has the rest.
+# Each rate had the lowest validation loss of five, on the digits; docs/results.md has the rest.
 name: compare-optimizers
 
 vars:

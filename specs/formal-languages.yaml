@@ -8,7 +8,7 @@ vars:
   mixer: hope
   lr: 2e-2
   mixers:
-    hope:  # its main memory alone adapts, and there is no CMS; see docs/hope-results.md
+    hope:  # its main memory alone adapts, and there is no CMS; see docs/results.md
       layers: 1
       mixer:
         name: hope

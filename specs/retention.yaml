@@ -18,7 +18,7 @@ vars:
   perplexity: data/suites/prose.txt
   count: null  # the most items from each suite; null takes all
   shots: 2  # solved examples before an MMLU question
-  run_code: true  # HumanEval runs what the model writes; see docs/retention.md
+  run_code: true  # HumanEval runs what the model writes; see docs/limits.md
 
 stages:
   mmlu:

@@ -1,7 +1,7 @@
 """The model folder: what every stage that yields a model writes, and every other one reads.
 
 It holds Transformers' own files, or names a hub commit, or holds deltas beside a link `base` to
-another model folder, which may be edited in its turn. docs/models.md describes the files.
+another model folder, which may be edited in its turn. docs/architecture.md describes the files.
 """
 
 from collections.abc import Iterable, Iterator, Sequence

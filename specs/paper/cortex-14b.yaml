@@ -5,7 +5,7 @@
 #     vars.mmlu=mmlu/data vars.simpleqa=simple_qa_test_set.csv vars.gsm8k=test.jsonl
 #
 # The paper's CR is `evaluate.cr_with_portability`, and its RR `rr.mean`. Lines marked "ours" are
-# our choices; docs/cortex-paper.md lists them.
+# our choices; docs/cortex.md lists them.
 name: cortex-14b
 extends: ../_sequence.yaml
 without: [stages.rehearse.with.fragments]

@@ -55,7 +55,7 @@ def test_every_shipped_spec_plans_from_its_copy(spec, tmp_path, capsys):
     assert "to run" in printed
     if spec.startswith(("paper/hope", "paper/simplehc", "paper/m3")):
         size = float(re.search(r"train: an estimated ([\d.]+) GiB", printed)[1])
-        assert (size < 80) == (spec != "paper/simplehc-stress")  # as docs/training.md says
+        assert (size < 80) == (spec != "paper/simplehc-stress")  # as docs/results.md says
 
 
 @pytest.mark.parametrize("spec", shipped_specs())

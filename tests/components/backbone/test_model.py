@@ -143,7 +143,7 @@ def test_a_config_cannot_run_a_module_or_be_of_a_later_format(tmp_path, monkeypa
 
 
 def test_the_manual_s_own_mixer_is_built_by_name_and_streams(tmp_path, monkeypatch):
-    manual = (Path(__file__).parents[3] / "docs" / "training.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs" / "extending.md").read_text()
     code = next(x for x in manual.split("```") if "class RunningSum" in x).removeprefix("python")
     (tmp_path / "my_mixers.py").write_text(code)
     monkeypatch.syspath_prepend(tmp_path)
