@@ -29,6 +29,7 @@ from retentia.components.naming import Chosen
 from retentia.components.optimizers.building import build_optimizer
 from retentia.components.training.reporting import Reporter
 from retentia.components.training.team import gather, world_size
+from retentia.components.training.tensor_cache import TensorCache
 from retentia.components.training.trainer import stage_trainer
 from retentia.kernels.distillation.dispatch import topk_distillation_loss
 
@@ -84,19 +85,20 @@ def distil(
     reporter: Reporter,
     known: Mapping[Lesson, Target] | None = None,
     writes: nn.ModuleDict | None = None,
+    cache: TensorCache | None = None,
 ) -> tuple[Delta, dict[str, Tensor]]:
     """Train new writes on `lessons`. Gives them as a delta, with their `Exposure.counts`.
 
     Args:
         known: Targets that are computed already. The others are `decoder.model`'s as it is now.
         writes: By layer. By default, those that the settings name.
+        cache: Of `decoder.model` as it is now. It keeps the background of Structural writes.
     """
     batches, targets = Batches(lessons, settings), dict(known or {})
-    drawn = dict.fromkeys(lesson for batch in batches for lesson in batch)  # no other needs one
-    new = [lesson for lesson in drawn if lesson not in targets]
+    new = [lesson for lesson in batches.drawn() if lesson not in targets]
     targets |= compute_targets(decoder, new, settings, partial(reporter.progress, unit="targets"))
     module = Distillation(decoder, settings, len(batches), writes)
-    module.calibrate(targets.values())
+    module.calibrate(targets.values(), cache)
     if settings.fit == "closed_form":
         return collect_delta(module.writes), {}
     loader = DataLoader(
@@ -135,10 +137,10 @@ class Distillation(LightningModule):
         self.worst = torch.zeros(())  # the largest KL of a token in the last batch
         self.exposure = Exposure(decoder.layout, by_layer(self.writes))
 
-    def calibrate(self, targets: Iterable[Target]) -> None:
+    def calibrate(self, targets: Iterable[Target], cache: TensorCache | None = None) -> None:
         """Before training: whiten Structural writes, note where they are to be silent, fit D."""
         targets, writes = list(targets), by_layer(self.writes)
-        self.silence = calibrate(self.decoder, writes, targets, self.settings)
+        self.silence = calibrate(self.decoder, writes, targets, self.settings, cache)
         if self.settings.fit != "gradient":
             self.writes.to(self.decoder.device)
             fit_down_projections(self.decoder, writes, targets, self.settings)

@@ -87,7 +87,8 @@ class CortexSettings(Settings):
             that answers in a transcript would go on to the next line.
         loss_on: The tokens that the loss covers.
         average: Give equal weight to each example, or to each token.
-        seed: Decides how the writes start and what each step draws.
+        seed: Decides how the writes start and what each step draws. Where the steps are too few
+            for all of a record's examples, every seed draws from the same sample of them.
         activation_checkpointing: Recompute each layer in the backward pass, to save memory.
         pack_tokens: The longest packed sequence. By default it suits the device.
     """

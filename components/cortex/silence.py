@@ -19,6 +19,7 @@ from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Target, pack_limit
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.ffn import FFN
+from retentia.components.training.tensor_cache import TensorCache
 
 MOST_TOKENS = 16_384  # no further pack is read beyond this, which bounds the memory
 STEP_TOKENS = 1024
@@ -37,23 +38,38 @@ class Background:
     def at(self, step: int) -> "Background":
         """Those that a step covers. Steps take them in turn."""
         parts = -(-len(self.inputs) // STEP_TOKENS)
-        return self.select(slice(step % parts, None, parts))
-
-    def select(self, tokens: slice | list[int]) -> "Background":
+        tokens = slice(step % parts, None, parts)
         routing = tuple(x[tokens] for x in self.routing)
         return Background(self.inputs[tokens], self.squares[tokens], routing)
 
 
-@torch.no_grad()
 def collect_background(
-    decoder: PackedDecoder, targets: Iterable[Target], settings: CortexSettings
+    decoder: PackedDecoder,
+    targets: Iterable[Target],
+    settings: CortexSettings,
+    cache: TensorCache | None = None,
 ) -> dict[int, Background]:
     """For each written layer, from the nearby and generic examples. Empty if there are none."""
     kept = [target for target in targets if target.lesson.kind != "fact"]
-    layers = settings.written_layers(decoder.depth)
-    limit = pack_limit(settings, decoder.device)
+    layers, limit = settings.written_layers(decoder.depth), pack_limit(settings, decoder.device)
+    if cache is None or decoder.device.type != "cpu":  # on a GPU this pass is too quick to store
+        cache = TensorCache()
+    read = partial(_read_background, decoder, kept, layers, limit)
+    found = cache.get(read, "background", list(layers), limit, [x.lesson.student for x in kept])
+    backgrounds = {}
+    for layer in layers if found else ():
+        inputs, squares, *routing = (found[x] for x in sorted(found) if x.startswith(f"{layer}."))
+        backgrounds[layer] = Background(inputs, squares, tuple(routing))
+    return backgrounds
+
+
+@torch.no_grad()
+def _read_background(
+    decoder: PackedDecoder, kept: list[Target], layers: range, limit: int
+) -> dict[str, Tensor]:
+    """The tensors of each layer's `Background` in turn, as `LAYER.0`, `LAYER.1` and so on."""
     packs = decoder.packs([target.lesson.student for target in kept], limit)
-    draws = random.Random(settings.seed)
+    draws = random.Random(0)  # so that all seeds share it
     draws.shuffle(packs)
     inputs: dict[int, list[tuple[Tensor, ...]]] = {layer: [] for layer in layers}
     squares: dict[int, list[Tensor]] = {layer: [] for layer in layers}
@@ -70,11 +86,12 @@ def collect_background(
         for layer, stream in zip(layers, islice(streams, 1, None), strict=False):
             squares[layer].append(stream.float().square().sum(dim=-1) / scale**2)
     order = draws.sample(range(count), count)
-    backgrounds = {}
+    found = {}
     for layer in layers if count else ():
         x, *routing = (torch.cat(parts) for parts in zip(*inputs[layer], strict=True))
-        backgrounds[layer] = Background(x, torch.cat(squares[layer]), tuple(routing)).select(order)
-    return backgrounds
+        for place, tensor in enumerate([x, torch.cat(squares[layer]), *routing]):
+            found[f"{layer}.{place}"] = tensor[order]
+    return found
 
 
 def _tap(seen: list[tuple[Tensor, ...]], ffn: FFN, x: Tensor, *routing: Tensor) -> Tensor:
@@ -116,6 +133,7 @@ def calibrate(
     writes: Mapping[int, object],
     targets: Iterable[Target],
     settings: CortexSettings,
+    cache: TensorCache | None = None,
 ) -> Silence | None:
     """Whiten the writes and make their penalty, as far as the settings ask for either."""
     branches = {layer: write for layer, write in writes.items() if isinstance(write, Branch)}
@@ -123,7 +141,7 @@ def calibrate(
         return None
     layers = [
         (branches[layer], decoder.layout.ffns[layer], background)
-        for layer, background in collect_background(decoder, targets, settings).items()
+        for layer, background in collect_background(decoder, targets, settings, cache).items()
     ]
     for write, _, background in layers if settings.whiten else []:
         write.whiten(background.inputs)

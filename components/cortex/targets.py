@@ -1,6 +1,6 @@
 """What is distilled: examples in tokens, the teacher's targets for them, and each step's batch.
 
-Training changes none of this, so it is computed once.
+Training changes none of this, so it is computed once, and the trials of a sweep share it.
 """
 
 import math
@@ -22,6 +22,7 @@ from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.memory import fitting, sized
 from retentia.components.models.packing import Pack, shared_length
+from retentia.components.training.tensor_cache import TensorCache
 
 _PACK_TOKENS = 768
 _LOGIT_ROWS = 256  # the teacher's logits are held for this many tokens at a time
@@ -144,6 +145,46 @@ def compute_targets(
     return {x: Target(x, *output, entries.get(x.student)) for x, output in taught.items()}
 
 
+def cached_targets(
+    cache: TensorCache,
+    decoder: PackedDecoder,
+    lessons: Sequence[Lesson],
+    settings: CortexSettings,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> dict[Lesson, Target]:
+    """`compute_targets`, once for all trials that have these lessons."""
+    # The key's settings are all that the teacher is given, so it can depend on no other.
+    teaching = CortexSettings(
+        layers=f"{settings.written_layers(decoder.depth).start}:",
+        temperature=settings.temperature,
+        top_k=settings.top_k,
+        renormalise=settings.renormalise,
+        alpha=float(_matches_states(settings)),
+        pack_tokens=settings.pack_tokens,
+    )
+
+    def compute() -> dict[str, Tensor]:
+        targets = compute_targets(decoder, lessons, teaching, progress)
+        return {
+            f"{i}.{name}": value
+            for i, lesson in enumerate(lessons)
+            for name, value in vars(targets[lesson]).items()
+            if isinstance(value, Tensor)
+        }
+
+    found = cache.get(compute, "targets", teaching, lessons) if lessons else {}
+    return {
+        lesson: Target(
+            lesson,
+            indices=found[f"{i}.indices"],
+            logprobs=found[f"{i}.logprobs"],
+            states=found.get(f"{i}.states"),
+            entry=found.get(f"{i}.entry"),
+        )
+        for i, lesson in enumerate(lessons)
+    }
+
+
 @torch.no_grad()
 def compute_entries(
     decoder: PackedDecoder, sequences: Sequence[tuple[int, ...]], settings: CortexSettings
@@ -252,6 +293,10 @@ class Batches(Sequence[list[Lesson]]):
 
     def __len__(self) -> int:
         return self._steps
+
+    def drawn(self) -> dict[Lesson, None]:
+        """The lessons that some step draws. No other needs a target."""
+        return dict.fromkeys(lesson for batch in self for lesson in batch)
 
     def __getitem__(self, step: int) -> list[Lesson]:  # type: ignore[override]
         if not 0 <= step < self._steps:

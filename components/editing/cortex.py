@@ -8,13 +8,14 @@ and so are frozen and run in the FFN's own products. The parts are in `component
 import random
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import torch
 
 from retentia.components.cortex.distillation import distil
 from retentia.components.cortex.replay import Replay
 from retentia.components.cortex.settings import CortexSettings
-from retentia.components.cortex.targets import Lesson, Target, align, compute_targets
+from retentia.components.cortex.targets import Batches, Lesson, Target, align, cached_targets
 from retentia.components.data.examples import Example
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.models.chat import end_of_turn
@@ -40,7 +41,7 @@ class Cortex(Editor):
         """Those of `bench.generic`, which are computed once, before any edit."""
         generic = self.bench.generic if self.settings.generic_batch else ()
         lessons = {example: self.lesson(example) for example in generic}
-        targets = compute_targets(self.decoder, list(lessons.values()), self.settings)
+        targets = cached_targets(self.bench.cache, self.decoder, [*lessons.values()], self.settings)
         return {example: targets[lesson] for example, lesson in lessons.items()}
 
     def check(self, case: Case) -> None:
@@ -57,8 +58,13 @@ class Cortex(Editor):
         replayed = self.replay.targets([case.fact for case in cases])
         known = {target.lesson: target for target in originals + replayed}
         others = [self.lesson(example) for example in generic if example not in self.originals]
-        lessons, settings = [*own, *others, *known], self.settings_for(cases)
-        delta, exposure = distil(self.decoder, lessons, settings, self.bench.reporter, known)
+        settings, reporter, cache = self.settings_for(cases), self.bench.reporter, self.bench.cache
+        # The steps may be too few for all. Every seed gets the same ones, and so shares targets.
+        drawn = Batches(own, replace(settings, seed=0)).drawn()
+        lessons = [*(lesson for lesson in own if lesson in drawn), *others, *known]
+        progress = partial(reporter.progress, unit="targets")
+        known |= cached_targets(cache, self.decoder, [*drawn], settings, progress)
+        delta, exposure = distil(self.decoder, lessons, settings, reporter, known, None, cache)
         return Change.added(delta, exposure | self.replay.renewed)
 
     def remember(self, cases: Sequence[Case], change: Change) -> None:

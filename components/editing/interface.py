@@ -11,6 +11,7 @@ from retentia.components.data.examples import Example
 from retentia.components.data.records import Record
 from retentia.components.models.delta import Delta
 from retentia.components.training.reporting import Reporter
+from retentia.components.training.tensor_cache import TensorCache
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Bench:
     statistics: Path | None = None  # the output of edit.statistics
     hypernetwork: Path | None = None  # the output of edit.hypernetwork
     generic: tuple[Example, ...] = ()  # all of the rehearsal's generic examples
+    cache: TensorCache = field(default_factory=TensorCache)  # of what the original model gives
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import time
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean
-from typing import Any, Literal, Protocol, SupportsFloat
+from typing import Any, Literal, SupportsFloat
 
 import torch
 from safetensors.torch import load_file
@@ -30,6 +30,7 @@ from retentia.components.models.folder import load_model, load_tokenizer, save_t
 from retentia.components.models.precision import Dtype
 from retentia.components.training.reporting import Reporter
 from retentia.components.training.team import gather, join_team, world_size
+from retentia.components.training.tensor_cache import Part, TensorCache
 
 _ACCOUNT, _DELTA, _KEPT = "account.json", "delta.safetensors", "kept.safetensors"
 _ADVICE = "The edits before it are kept, and `diverged: skip` goes on without it."
@@ -77,11 +78,13 @@ def load_bench(
     generic: Sequence[Example],
     statistics: Path | None = None,
     hypernetwork: Path | None = None,
+    memo: Callable[..., Part] | None = None,
 ) -> Bench:
-    """With a frozen copy of the model."""
+    """With a frozen copy of the model. A stage's `memo` lets trials share what that gives."""
     loaded = load_model(model, device=reporter.device, dtype=dtype).requires_grad_(False)
     tokenizer = load_tokenizer(model)
-    return Bench(loaded, tokenizer, reporter, seed, statistics, hypernetwork, tuple(generic))
+    cache = TensorCache(partial(memo, model, str(loaded.dtype)) if memo else None)
+    return Bench(loaded, tokenizer, reporter, seed, statistics, hypernetwork, tuple(generic), cache)
 
 
 @dataclass
@@ -231,18 +234,6 @@ def unwritten_notes(edits: Sequence[StoredEdit]) -> list[str]:
     return notes
 
 
-class Part(Protocol):
-    """What a stage's `ctx.memo` returns."""
-
-    @property
-    def done(self) -> bool: ...
-
-    @property
-    def folder(self) -> Path: ...
-
-    def write(self) -> AbstractContextManager[Path]: ...
-
-
 def edit_separately(
     editor: Editor,
     cases: Sequence[Case],
@@ -253,6 +244,7 @@ def edit_separately(
 ) -> list[StoredEdit]:
     """The single protocol: each case's edit of the original. `memo` gives a part for each."""
     edits = []
+    editor.bench.cache.most_bytes //= len(cases) or 1  # together they store no more than a batch
     for done, case in enumerate(cases):
         progress(done, len(cases), "edits")
         edits.append(_stored(memo(generic, case), editor, case, generic, diverged))
@@ -276,6 +268,7 @@ def edit_in_sequence(
         rehearse: Gives a case's examples anew, with the model as it is when its turn comes.
     """
     previous: object = generic
+    editor.bench.cache.memo = None  # the model is about to change
     for edit, case in zip(edits, cases, strict=True):
         # From now on a generic example that asks this record's questions would contradict it.
         generic = without_held_out(generic, [edit], [])

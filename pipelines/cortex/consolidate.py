@@ -120,7 +120,7 @@ def consolidate(
     # A record that teaches nothing adds no steps, but a batch still keeps its nearby replies.
     cases = [case for case in every if case.examples] if batch else taught_cases
     reporter = ctx if batch else protocols.EditLog(ctx.device)
-    bench = protocols.load_bench(model, dtype, reporter, settings.seed, generic)
+    bench = protocols.load_bench(model, dtype, reporter, settings.seed, generic, memo=ctx.memo)
     editor = EDITORS.find(name, protocols.Editor)(bench, settings)
     protocols.check_cases(editor, cases)
     changes: dict[int | None, protocols.Change] = {}  # by record; None for all

@@ -43,7 +43,8 @@ def batch(
     records = load_records(edits)
     refuse_contradictions(records)
     cases, generic = gather_cases(records, rehearsal, "batch")
-    editor = method.build(load_bench(model, dtype, ctx, seed, generic, statistics, hypernetwork))
+    bench = load_bench(model, dtype, ctx, seed, generic, statistics, hypernetwork, ctx.memo)
+    editor = method.build(bench)
     check_cases(editor, cases)
     change, costs = attempt(editor, cases, generic)
     deltas = [(None, change.delta)]

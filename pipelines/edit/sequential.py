@@ -98,7 +98,8 @@ def sequential(
 
     records, probes = load_records(edits), read_probes(probe, ctx.note)
     cases, generic = gather_cases(records, rehearsal, "sequential")
-    bench = load_bench(model, dtype, EditLog(ctx.device), seed, generic, statistics, hypernetwork)
+    log = EditLog(ctx.device)
+    bench = load_bench(model, dtype, log, seed, generic, statistics, hypernetwork, ctx.memo)
     editor = method.build(bench)
     check_cases(editor, cases)
     anew = _rehearsal_settings(rehearsal) if rehearsed_by == "previous" else None

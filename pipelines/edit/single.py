@@ -53,7 +53,8 @@ def single(
 
     records = load_records(edits)
     cases, generic = gather_cases(records, rehearsal, "single")
-    bench = load_bench(model, dtype, EditLog(ctx.device), seed, generic, statistics, hypernetwork)
+    log = EditLog(ctx.device)
+    bench = load_bench(model, dtype, log, seed, generic, statistics, hypernetwork, ctx.memo)
     editor = method.build(bench)
     check_cases(editor, cases)
     shared = [model, statistics, hypernetwork, str(choose_dtype(dtype, ctx.device))]

@@ -3,6 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
+from uuid import uuid4
+
+from tests.pipelines.lessons import Part
 
 
 @dataclass
@@ -26,6 +29,10 @@ class Recorder:
 
     def note(self, text):
         self.notes.append(text)
+
+    def memo(self, *ingredients):
+        """Always a new part."""
+        return Part(self.output.with_name(uuid4().hex))
 
     def values(self, name):
         return [value for _, value in self.curves[name]]

@@ -27,7 +27,6 @@ from retentia.pipelines.optimizer import OptimizerChoice
 from tests.components.training.checkpoints import Crash, attempt
 from tests.components.training.fits import two_workers
 from tests.components.training.recorder import Recorder
-from tests.pipelines.lessons import Part
 from tests.tiny import write_tiny_model
 
 GENERIC = [Example(Chat.of(x), Chat.of(x), "Fine", None, "generic") for x in ("How?", "Why not?")]
@@ -52,7 +51,6 @@ def run(base, tmp_path_factory):
         folder = tmp_path_factory.mktemp("run")
         save_examples(examples, folder)
         ctx = Recorder(folder / "output", device)
-        ctx.memo = lambda *_: Part(tmp_path_factory.mktemp("parts") / "edit")
         defaults = {"steps": 4, "lr": 2e-2, "layers": "2:", "dtype": "float32"}
         consolidate(ctx, model, folder, **(defaults | options))
         return ctx
