@@ -90,6 +90,10 @@ def consolidate(
 ) -> None:
     """Distil a rehearsal into FFN writes, so that the model no longer needs the context.
 
+    With Cortex's writes, the teacher's targets and the frozen layers' states are stored, up to
+    3 GiB. A run that differs only in the training's settings, such as `lr`, `width` or `seed`,
+    finds them there.
+
     Args:
         model: The model to edit, which is also the teacher.
         rehearsal: The examples from `cortex.rehearse`.
