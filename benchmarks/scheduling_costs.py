@@ -30,9 +30,8 @@ _CURVES, _METRICS = 10, 10  # stages, and the metrics that each logs at every st
 # The command has no switch for this, since every run is to reach MLflow.
 _WITHOUT_MLFLOW = """\
 from retentia.orchestration.cli.main import main
-from retentia.orchestration.records import mlflow_process, recorder
+from retentia.orchestration.records import recorder
 
-mlflow_process.CLIENT.start = lambda: None
 recorder.replays = lambda workspace: [recorder.DuckDBReplay(workspace)]
 main()
 """

@@ -5,6 +5,7 @@ creating both databases. The peers log nothing, and `git init` and `dvc init` ar
 tool first runs two stages elsewhere, so that its files are in memory. Telemetry is off.
 """
 
+import os
 import statistics
 import sys
 import time
@@ -28,35 +29,44 @@ def compare(
         tool.run(scratch / f"{tool.name}-warm-up")
     cold: dict[str, list[float]] = {tool.name: [] for tool in tools}
     cached: dict[str, list[float]] = {tool.name: [] for tool in tools}
+    cached_cpu: dict[str, list[float]] = {tool.name: [] for tool in tools}
     for repeat in range(repeats):
         for tool in tools:
-            first, *later = _measure(tool, graph, scratch / f"{tool.name}-{repeat}")
+            (first, *later), cpu = _measure(tool, graph, scratch / f"{tool.name}-{repeat}")
+            cached_cpu[tool.name] += cpu[1:]
             cold[tool.name].append(first)
             cached[tool.name] += later
             print(f"{tool.name}: {first:.1f} s cold, {later[0]:.1f} s cached", file=sys.stderr)
 
-    yield ["Tool", "Cold", "Over Retentia's", "Cached", "Over Retentia's"]
+    ratio = "Over Retentia's"
+    yield ["Tool", "Cold", ratio, "Cached", ratio, "Cached, CPU time", ratio]
     for tool in tools:
         row = [f"{tool.name} {tool.version()}"]
-        for times in (cold, cached):
+        for times in (cold, cached, cached_cpu):
             own, ours = (statistics.median(times[each.name]) for each in (tool, tools[0]))
             row += [f"{own:.2f} s", f"{own / ours:.2f}×"]
         yield row
 
 
-def _measure(tool: Tool, graph: Graph, folder: Path) -> list[float]:
-    """The seconds of a cold run, and of the cached ones after it."""
+def _measure(tool: Tool, graph: Graph, folder: Path) -> tuple[list[float], list[float]]:
+    """The seconds of a cold run and of the cached ones after it, by the clock and on the CPU."""
     tool.prepare(graph, folder)
-    seconds, written = [], []
+    seconds, cpu, written = [], [], []
     for runs in range(1, 2 + _CACHED_RUNS):
-        started = time.perf_counter()
+        started, used = time.perf_counter(), _cpu_of_children()
         tool.run(folder)
         seconds.append(time.perf_counter() - started)
+        cpu.append(_cpu_of_children() - used)
         if isinstance(tool, Retentia):
             _check_records(graph, folder, runs)
         written.append(check_values(tool, graph, folder))
         require(written[-1] == written[0], f"{tool.name} ran a cached stage again.")
-    return seconds
+    return seconds, cpu
+
+
+def _cpu_of_children() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _check_records(graph: Graph, folder: Path, runs: int) -> None:

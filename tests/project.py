@@ -12,6 +12,8 @@ import textwrap
 import time
 from pathlib import Path
 
+import psutil
+
 COMMAND = str(Path(sys.executable).with_name("retentia"))
 PRELUDE = "import os, time\nfrom pathlib import Path\nfrom retentia.orchestration import *\n"
 # With one core, one worker imports torch, and no threads wait for each other on a tiny model.
@@ -119,6 +121,13 @@ def wait_for(condition, seconds=180):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.1)
     return found
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def imported(stderr):

@@ -1,6 +1,6 @@
 """The program that holds MLflow's client. It answers pickled calls until its input is closed.
 
-It is run by its path and imports nothing of Retentia's, since a cached run waits for its start.
+It is run by its path and imports nothing of Retentia's, since a command waits for its start.
 """
 
 import contextlib
@@ -17,6 +17,8 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
+
+Found = tuple[str, dict[str, str], str, str]  # a run's id, tags, status and lifecycle stage
 
 # MLflow imports these where they are installed, and tracks runs without them (as mlflow-skinny).
 _UNUSED = ("numpy", "pandas", "pyarrow", "scipy")
@@ -48,35 +50,22 @@ class Session:
             self._client = MlflowClient(uri or sqlite_uri(file))
 
     def experiment(self, name: str, artifacts: str | None) -> str:
-        """The id of the experiment. A deleted one keeps its name, so the next takes a number."""
+        """The id of the experiment, which is made if need be."""
+        find = self._client.get_experiment_by_name
         with self._lock:
-            candidate, count = name, 1
-            while found := self._client.get_experiment_by_name(candidate):
-                if found.lifecycle_stage == "active":
-                    return str(found.experiment_id)
-                count += 1
-                candidate = f"{name} ({count})"
-            return self._client.create_experiment(candidate, artifacts)
+            name = free_name(name, lambda x: getattr(find(x), "lifecycle_stage", None))
+            found = find(name)
+            return found.experiment_id if found else self._client.create_experiment(name, artifacts)
 
-    def search(
-        self, experiment: str | None, query: str
-    ) -> list[tuple[str, dict[str, str], bool, bool]]:
-        """Each run's id and tags, whether it has ended, and whether it has been deleted.
-
-        Without an `experiment`, in all of them.
-        """
+    def search(self, experiment: str | None, run_id: str) -> list[Found]:
+        """What an `experiment`, or else every one, has of a run of ours."""
         from mlflow.entities import ViewType
 
         every = _pages(self._client.search_experiments)
         experiments = [experiment] if experiment else [each.experiment_id for each in every]
-        runs = []
-        for run in _pages(self._client.search_runs, experiments, query, ViewType.ALL):
-            # A driver that seemed gone may have come back, and written more.
-            presumed = run.data.tags.get("retentia.interrupted") == "true"
-            ended = run.info.status != "RUNNING" and not presumed
-            deleted = run.info.lifecycle_stage != "active"
-            runs.append((run.info.run_id, run.data.tags, ended, deleted))
-        return runs
+        query = f"tags.`retentia.run_id` = '{run_id}'"
+        runs = _pages(self._client.search_runs, experiments, query, ViewType.ALL)
+        return [(x.info.run_id, x.data.tags, x.info.status, x.info.lifecycle_stage) for x in runs]
 
     def delete_run(self, run: str) -> None:
         self._client.delete_run(run)
@@ -115,6 +104,15 @@ def _pages(search: Callable[..., Any], *arguments: object) -> Iterator[Any]:
     yield from (page := search(*arguments))
     while page.token:
         yield from (page := search(*arguments, page_token=page.token))
+
+
+def free_name(name: str, stage_of: Callable[[str], str | None]) -> str:
+    """A deleted experiment keeps its name, so the next one takes a number."""
+    candidate, count = name, 1
+    while stage_of(candidate) == "deleted":
+        count += 1
+        candidate = f"{name} ({count})"
+    return candidate
 
 
 def sqlite_uri(file: Path) -> str:

@@ -1,4 +1,4 @@
-"""MLflow's client runs in a process of its own, one for each command.
+"""MLflow's client runs in a process of its own, at most one for each command.
 
 It needs seconds of Python to start and tens of milliseconds for each run. In a thread, it would
 take the interpreter's lock from the scheduler for all that time.

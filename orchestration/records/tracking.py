@@ -1,4 +1,4 @@
-"""MLflow's client, set up for a workspace and held to MLflow's limits."""
+"""Where a workspace's MLflow records go, held to MLflow's limits."""
 
 import os
 import re
@@ -9,6 +9,8 @@ from typing import Any
 
 from retentia.orchestration.digests import digest_value
 from retentia.orchestration.records.duckdb_replay import typed_text
+from retentia.orchestration.records.mlflow_client import follow_move
+from retentia.orchestration.records.mlflow_file import MLflowFile, has_known_tables
 from retentia.orchestration.records.mlflow_process import CLIENT
 from retentia.orchestration.store.events import Point
 from retentia.orchestration.workspace import Workspace
@@ -24,18 +26,29 @@ class Tracking:
     def __init__(self, workspace: Workspace) -> None:
         uri = os.environ.get("MLFLOW_TRACKING_URI") or None
         lock, artifacts = workspace.private / "mlflow.lock", workspace.artifacts.as_uri()
-        self._place = (uri, workspace.mlflow_database, lock, artifacts)
+        file = workspace.mlflow_database
+        self._place = (uri, file, lock, artifacts)
         self._artifacts = None if uri else artifacts
         self._experiments: dict[str, str] = {}
         # The process may have started before a stage's module set credentials, as from a `.env`.
-        CLIENT.call(self._place, dict(os.environ), None, ())
+        self._environment = dict(os.environ)
+        if uri or not has_known_tables(file):
+            self._call_client(None)
+        self._file = None
+        if not uri and has_known_tables(file):
+            follow_move(file, artifacts)
+            self._file = MLflowFile(file, workspace.artifacts, self._call_client)
 
     def runs_of(
         self, name: str | None, run_id: str
     ) -> list[tuple[str, dict[str, str], bool, bool]]:
         """What the experiment `name`, or any, has of a run: id, tags, ended and deleted."""
-        query = f"tags.`retentia.run_id` = '{run_id}'"
-        return list(self._call("search", name and self._experiment(name), query))
+        found, runs = self._call("search", name and self._experiment(name), run_id), []
+        for run, tags, status, stage in found:
+            # A driver that seemed gone may have come back, and written more.
+            ended = status != "RUNNING" and tags.get("retentia.interrupted") != "true"
+            runs.append((run, tags, ended, stage != "active"))
+        return runs
 
     def create_run(self, experiment: str, name: str, time: float, tags: dict[str, str]) -> str:
         experiment_id = self._experiment(experiment)
@@ -83,7 +96,12 @@ class Tracking:
         return self._experiments[name]
 
     def _call(self, method: str, *arguments: object) -> Any:
-        return CLIENT.call(self._place, {}, method, arguments)
+        if self._file:
+            return getattr(self._file, method)(*arguments)
+        return self._call_client(method, *arguments)
+
+    def _call_client(self, method: str | None, *arguments: object) -> Any:
+        return CLIENT.call(self._place, self._environment, method, arguments)
 
 
 @lru_cache(maxsize=4096)

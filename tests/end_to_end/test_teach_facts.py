@@ -51,10 +51,10 @@ def test_every_stage_runs_and_lightning_logs_reach_duckdb_and_mlflow(taught):
     assert len(samples) == 2 * (2 + 4 + 4) + 2  # each fact plainly, in chats and nearly; the probe
 
 
-def test_a_second_run_is_all_cached_without_ray_or_torch(taught):
+def test_a_second_run_is_all_cached_without_ray_torch_or_mlflow(taught):
     again = taught.call("run", "teach-facts", *SMALL, PYTHONPROFILEIMPORTTIME="1")
     assert taught.statuses() == dict.fromkeys(STAGES, "cached")
-    assert imported(again.stderr) & {"duckdb", "ray", "torch"} == {"duckdb"}
+    assert imported(again.stderr) & {"duckdb", "ray", "torch", "mlflow"} == {"duckdb"}
 
 
 def test_a_new_learning_rate_reruns_only_consolidation_and_evaluation(taught):

@@ -1,15 +1,20 @@
-"""The process that holds MLflow's client."""
+"""The process that holds MLflow's client, and the writer that spares most runs its start."""
 
+import math
+import random
+import sqlite3
 import subprocess
 import sys
+from itertools import compress
 
 import psutil
 import pytest
 
+from retentia.orchestration.records.mlflow_file import has_known_tables
 from retentia.orchestration.records.mlflow_process import TrackingError
 from retentia.orchestration.records.tracking import Tracking
 from retentia.orchestration.workspace import Workspace
-from tests.project import wait_for
+from tests.project import Project, has_ended, wait_for
 
 OPENING = """
 import sys
@@ -26,13 +31,6 @@ def client_of(parent):
     return found
 
 
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
-
-
 @pytest.fixture
 def workspace(project, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
@@ -41,7 +39,9 @@ def workspace(project, monkeypatch):
     return workspace
 
 
-def test_after_an_error_and_after_its_death_the_next_call_works(project, workspace):
+def test_after_an_error_and_after_its_death_the_next_call_works(project, workspace, monkeypatch):
+    project.with_mlflow_tables()
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{workspace.mlflow_database}")
     tracking = Tracking(workspace)
     run = tracking.create_run("n", "first", 1.0, {})
     with pytest.raises(TrackingError, match="no-such-run"):
@@ -73,3 +73,67 @@ def test_a_caller_killed_while_the_tables_are_made_leaves_no_process_and_no_dama
     Tracking(workspace).create_run("n", "first", 1.0, {})
     assert [run.info.run_name for run in project.mlflow_runs()[1]] == ["first"]
     assert [file.name for file in project.folder.glob("mlflow.db*")] == ["mlflow.db"]
+
+
+def rows_after_random_calls(project):
+    """Those of every table and the artifacts, with names in place of ids and folders."""
+    workspace, chance = Workspace.at(project.folder), random.Random(0)
+    workspace.prepare()
+    client = project.mlflow_runs()[0]
+    client.delete_experiment(client.create_experiment("gone", workspace.artifacts.as_uri()))
+    client.create_experiment("by hand", str(project.folder / "elsewhere"))
+    tracking, names = Tracking(workspace), {workspace.root.as_uri(): "", str(workspace.root): ""}
+    values = [0.1, -2.5, 1e-320, 1 / 3, 0.0, math.nan, math.inf, -math.inf]
+    for number, experiment in enumerate(["it's é", "gone", "by hand", "it's é"]):
+        run = tracking.create_run(
+            experiment, f"run {number}", 1.0 + number, {"retentia.run_id": "r"}
+        )
+        names[run] = f"id{number}"
+        tracking.log_text(run, f"a: é{number}\n", "spec.yaml")
+        for size in (400, 3, 30):
+            points = [
+                (f"m{chance.randrange(40)}", step, chance.choice(values), chance.choice([2.0, 3.5]))
+                for step in chance.choices([None, -1, 1, 2], k=size)
+            ]
+            tracking.log(
+                run, points=points, params={"p": "'\"é", f"p{size}": None}, tags={"t": size}
+            )
+        if number:
+            tracking.end_run(run, chance.choice(["FINISHED", "FAILED", "KILLED"]), 9.0)
+    tracking.delete_run(run)
+    with pytest.raises(TrackingError, match=run):
+        tracking.log(run, tags={"t": "too late"})
+
+    def plain(found):
+        text = repr(found)
+        for old, new in names.items():
+            text = text.replace(old, new)
+        return text
+
+    found = {x: plain(tracking.runs_of(x, "r")[0][::2]) for x in ("it's é", "gone")}
+    found["all"] = [plain((x, sorted(y.items()), *z)) for x, y, *z in tracking.runs_of(None, "r")]
+    found["files"] = sorted(plain((str(x), x.read_text())) for x in project.folder.rglob("*.yaml"))
+    with sqlite3.connect(workspace.mlflow_database) as records:
+        for (table,) in records.execute("SELECT name FROM sqlite_master WHERE type = 'table'"):
+            rows = records.execute(f'SELECT * FROM "{table}"')
+            kept = [
+                not x[0].endswith(("creation_time", "update_time", "deleted_time", "later"))
+                for x in rows.description
+            ]
+            found[table] = sorted(plain(list(compress(row, kept))) for row in rows)
+    return found
+
+
+def test_the_workspaces_file_gets_the_rows_that_mlflows_client_writes(tmp_path, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    known, newer = (Project(tmp_path / x).with_mlflow_tables() for x in ("known", "newer"))
+    with sqlite3.connect(newer.folder / "mlflow.db") as records:
+        records.execute("ALTER TABLE tags ADD COLUMN added_later")
+    assert [has_known_tables(x.folder / "mlflow.db") for x in (known, newer)] == [True, False]
+    written = rows_after_random_calls(known)
+    assert (len(written["all"]), len(written["files"]), len(written["latest_metrics"])) == (
+        4,
+        4,
+        160,
+    )
+    assert written == rows_after_random_calls(newer)
