@@ -1,4 +1,5 @@
 PYTHON ?= python3
+EXTRAS :=
 BIN := .venv/bin
 FOLDERS := orchestration pipelines components kernels specs
 # The cluster tests' S3 server. Without micromamba they use a `weed` on the PATH, or are skipped.
@@ -18,14 +19,16 @@ OLDEST_TESTS ?= $(addprefix tests/, \
 
 setup: .venv/installed
 
+# The demo needs none of the tools for development.
+.venv/installed: EXTRAS := [dev]
 # pip compiles on one core, and compileall on all. It fails on files that nothing imports.
-.venv/installed: pyproject.toml constraints.txt
+.venv/runnable .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable ".$(EXTRAS)"
 	$(BIN)/python -m compileall -qq -j 0 .venv/lib $(FOLDERS) || true
-	touch $@
+	touch .venv/runnable $@
 
-demo: setup
+demo: .venv/runnable
 	$(BIN)/retentia run teach-facts
 
 build/seaweedfs/bin/weed:
