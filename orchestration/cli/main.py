@@ -131,6 +131,34 @@ def submit(
     submitting.submit(_open(folder, store), request, address, tags or ())
 
 
+@app.command()
+def slurm() -> None:
+    """Print an sbatch script that runs a sweep on a job's nodes, and resumes after a requeue."""
+    print(Path(__file__).parents[1].joinpath("jobs", "sweep.sbatch").read_text(), end="")
+
+
+@app.command()
+def node(
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="Join this cluster. By default, begin one."),
+    ] = None,
+    host: Annotated[
+        str | None,
+        typer.Option(
+            metavar="IP", help="At which the others reach this machine, if it has several."
+        ),
+    ] = None,
+    cpus: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="For stages. By default, all.")
+    ] = None,
+) -> None:
+    """Make this machine a node of a Ray cluster until stopped. Prints the cluster's address."""
+    from retentia.orchestration.cli import nodes
+
+    nodes.serve(address, host, cpus)
+
+
 @app.command(
     epilog="\b\nNamed queries:\n"
     + "\n".join(f"  {name:10}{query.answers}" for name, query in NAMED.items())
@@ -419,7 +447,7 @@ def main() -> None:
     from gc import set_threshold
 
     set_threshold(20_000)  # at Python's 700, collecting takes a fifth of a large plan's time
-    if sys.argv[1:2] in (["run"], ["sweep"]):
+    if sys.argv[1:2] in (["run"], ["sweep"]) and os.environ.get("MLFLOW_TRACKING_URI"):
         from retentia.orchestration.records.mlflow_process import CLIENT
 
         CLIENT.start()  # MLflow's start is most of a cached run, so it comes first

@@ -1,4 +1,4 @@
-"""Starts a local Ray, or joins a running one, so that workers import the run's snapshot."""
+"""Starts a local Ray or a cluster's node, or joins a cluster. Workers import the run's snapshot."""
 
 import atexit
 import contextlib
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 from unittest.mock import patch
 
+import psutil
 import ray
 
 from retentia.orchestration.errors import UsageError, cluster_error
@@ -58,21 +59,62 @@ def scalable_machines() -> list[Machine]:
     return []
 
 
+@contextlib.contextmanager
+def running_node(address: str | None, host: str | None, cpus: int | None) -> Iterator[Any]:
+    """This machine as a node of the cluster at `address`, or else as the head of a new one."""
+    private: Any = ray._private
+    native: Any = ray._raylet
+    if not native.AuthenticationTokenLoader.instance().has_token(ignore_auth_mode=True):
+        raise UsageError(
+            "A node runs whatever it is sent, so it needs a token. Set RAY_AUTH_TOKEN to the same "
+            "long random text on every machine of the cluster."
+        )
+    if address:
+        _reach(address)
+    if host:
+        try:
+            host = socket.gethostbyname(host)
+            socket.create_server((host, 0)).close()
+        except OSError:
+            raise UsageError(f"--host takes an address of this machine; found {host}.") from None
+    with _starting({}, address) as temporary:
+        options = private.parameter.RayParams(
+            gcs_address=address,
+            node_ip_address=host or private.services.get_node_ip_address(address),
+            temp_dir=f"{temporary}/ray",
+            num_cpus=cpus,
+        )
+        node = private.node.Node(options, head=address is None, shutdown_at_exit=False)
+    try:
+        yield node
+    finally:
+        # Asked to end, a stage would count as failed and not as lost. Left alone, Ray's agent
+        # would wait a minute for a head that has gone.
+        for process in psutil.Process().children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
 def _start(code: Path) -> None:
     """Workers inherit the import path, and so take even the orchestration from the snapshot."""
+    paths = [_listable(code), os.environ.get("PYTHONPATH")]
+    with _starting({"PYTHONPATH": os.pathsep.join(filter(None, paths))}):
+        ray.init("local", include_dashboard=False, **_QUIET)
+
+
+@contextlib.contextmanager
+def _starting(settings: dict[str, str], address: str | None = None) -> Iterator[str]:
+    """Gives the temporary folder for Ray's processes, which inherit these variables."""
     temporary = os.environ.get("RAY_TMPDIR") or os.environ.get("TMPDIR") or "/tmp"
     if len(os.fsencode(temporary := str(Path(temporary).absolute()))) > _LONGEST_TMPDIR:
         temporary = "/tmp"
-    paths = [_listable(code), os.environ.get("PYTHONPATH")]
-    settings = {
-        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
-        "RAY_TMPDIR": temporary,
-        "RAY_enable_pipe_based_agent_to_parent_health_check": "1",
-    }
+    own = {"RAY_TMPDIR": temporary, "RAY_enable_pipe_based_agent_to_parent_health_check": "1"}
     try:
-        with _variables(_FOR_BUSY_MACHINES | dict(os.environ) | settings), _for_one_machine():
-            ray.init("local", include_dashboard=False, **_QUIET)
+        with _variables(_FOR_BUSY_MACHINES | dict(os.environ) | settings | own), _lean():
+            yield temporary
     except Exception as error:  # Ray raises plain ones
+        if address:
+            raise cluster_error(address, error) from None
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0].rstrip(".")
         raise OSError(
             f"Ray could not start: {cause:.300}. It needs free memory, and a folder to write in: "
@@ -87,16 +129,26 @@ def _join(address: str, code: Path) -> None:
             f"--address takes 'auto' or HOST:PORT here, on a machine of the cluster; found "
             f"{address}. From elsewhere, use `retentia submit --address http://HOST:8265`."
         )
-    host, _, port = address.rpartition(":")
     # A job's workers have the package already, and a second copy would conflict with it.
     is_job = "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
     environment = None if is_job else {"py_modules": [str(code / "retentia")]}
+    if address != "auto":
+        _reach(address)
     try:
-        if address != "auto":  # Ray itself would try for minutes
-            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
         with _remarks_on_stdout():
             ray.init(address, runtime_env=environment, **_QUIET)
     except (OSError, ValueError, OverflowError, RuntimeError, ray.exceptions.RayError) as error:
+        raise cluster_error(address, error) from None
+
+
+def _reach(address: str) -> None:
+    """Ray itself would try for minutes."""
+    host, _, port = address.rpartition(":")
+    try:
+        if not (host and port.isdecimal()):
+            raise ValueError("it is not of the form HOST:PORT")
+        socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    except (OSError, ValueError, OverflowError) as error:
         raise cluster_error(address, error) from None
 
 
@@ -138,8 +190,8 @@ def _variables(wanted: dict[str, str]) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _for_one_machine() -> Iterator[None]:
-    """Leave out what only a cluster needs. Ray has no switches for this, so its version is capped.
+def _lean() -> Iterator[None]:
+    """Leave out what no stage needs. Ray has no switches for this, so its version is capped.
 
     The API server starts even with the dashboard off. All that it then does is to probe cloud
     metadata addresses for usage statistics, although those are off too. The autoscaler's monitor,
