@@ -5,7 +5,7 @@ from itertools import count
 from random import Random
 
 from retentia.components.data.examples import Example
-from retentia.components.families.surroundings import parse_surroundings
+from retentia.components.data.surroundings import parse_surroundings
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import ChatModel, Reply, Request
 

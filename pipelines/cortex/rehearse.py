@@ -6,14 +6,14 @@ from typing import Literal
 
 from pydantic import NonNegativeInt, PositiveInt
 
+from retentia.components.data.attributes import parse_attributes
 from retentia.components.data.edits import load_edits
 from retentia.components.data.examples import Origin, numbered
 from retentia.components.data.records import taught
+from retentia.components.data.surroundings import parse_surroundings
 from retentia.components.data.table import read_lines
 from retentia.components.evaluation.endpoint import Endpoint
-from retentia.components.families.facts.attributes import parse_attributes
 from retentia.components.families.facts.settings import RehearsalSettings, TeacherForm
-from retentia.components.families.surroundings import parse_surroundings
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, shipped_file, stage
 from retentia.pipelines.families import GENERIC, PROBE, CachedModel, Temperature, check_questions

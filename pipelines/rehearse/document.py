@@ -12,6 +12,7 @@ from retentia.components.data.holdout import without_held_out
 from retentia.components.data.messages import listing, quoted
 from retentia.components.data.probes import read_probes
 from retentia.components.data.records import Record
+from retentia.components.data.surroundings import parse_surroundings
 from retentia.components.data.table import read_lines
 from retentia.components.families.document.cards import (
     CARDS_FILE,
@@ -29,7 +30,6 @@ from retentia.components.families.document.cards import (
 )
 from retentia.components.families.document.chats import in_chats, recitations, unrelated_chats
 from retentia.components.families.document.parts import load_questions, save_questions
-from retentia.components.families.surroundings import parse_surroundings
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, shipped_file, stage
 from retentia.pipelines.families import GENERIC, PROBE, CachedModel, check_questions

@@ -9,7 +9,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from retentia.components.data.examples import Example
-from retentia.components.families.surroundings import Surroundings
+from retentia.components.data.surroundings import Surroundings
 from retentia.components.models.chat import Chat
 
 Turns = tuple[str, str]

@@ -14,6 +14,18 @@ from typing import TypeVar
 
 from transformers import PreTrainedTokenizerBase
 
+from retentia.components.data.attributes import (
+    SUBJECT,
+    Attribute,
+    asked_for,
+    chained,
+    gist,
+    mention,
+    parse_attributes,
+    siblings,
+    with_placeholder,
+    with_subject,
+)
 from retentia.components.data.matching import holds, words
 from retentia.components.data.records import Record
 from retentia.components.data.wording import (
@@ -27,18 +39,6 @@ from retentia.components.data.wording import (
     rewordings,
     similar_names,
     whole,
-)
-from retentia.components.families.facts.attributes import (
-    SUBJECT,
-    Attribute,
-    asked_for,
-    chained,
-    gist,
-    mention,
-    parse_attributes,
-    siblings,
-    with_placeholder,
-    with_subject,
 )
 from retentia.components.families.facts.settings import RehearsalSettings
 from retentia.components.families.writer import Writer

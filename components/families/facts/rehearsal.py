@@ -12,22 +12,22 @@ from random import Random
 
 from transformers import PreTrainedTokenizerBase
 
-from retentia.components.data.examples import Example
-from retentia.components.data.records import Record
-from retentia.components.data.wording import STAND_INS, find_subject
-from retentia.components.families.facts.attributes import (
+from retentia.components.data.attributes import (
     asked_for,
     gist,
     may_ask_for,
     parse_attributes,
     with_placeholder,
 )
+from retentia.components.data.examples import Example
+from retentia.components.data.records import Record
+from retentia.components.data.surroundings import parse_surroundings
+from retentia.components.data.wording import STAND_INS, find_subject
 from retentia.components.families.facts.questions import Questions, write_questions
 from retentia.components.families.facts.screening import screened_pairs
 from retentia.components.families.facts.settings import RehearsalSettings
 from retentia.components.families.facts.teacher import FORMS, Teacher, choose_teachers
 from retentia.components.families.negatives import negatives
-from retentia.components.families.surroundings import parse_surroundings
 from retentia.components.families.writer import Writer
 from retentia.components.models.chat import Chat, end_of_turn
 from retentia.components.models.generation import ChatModel, Request

@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from retentia.components.data.attributes import SUBJECT, Gist, gist, with_placeholder
 from retentia.components.data.clauses import Gap, find_gaps
 from retentia.components.data.matching import holds, words
 from retentia.components.data.records import Record, normalised
@@ -20,7 +21,6 @@ from retentia.components.data.wording import (
     whole,
 )
 from retentia.components.families.document.parts import sentences
-from retentia.components.families.facts.attributes import SUBJECT, Gist, gist, with_placeholder
 from retentia.components.families.writer import Writer
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Request, line_ended

@@ -6,13 +6,13 @@ import pytest
 
 from retentia.components.data.messages import DataError
 from retentia.components.data.records import Record
+from retentia.components.data.surroundings import parse_surroundings
 from retentia.components.data.wording import content_words
 from retentia.components.evaluation.asking import ask
 from retentia.components.evaluation.chats import ChatFiles, Chats
 from retentia.components.evaluation.comparison import Comparison, ItemResult
 from retentia.components.evaluation.task import Attempt, EvalItem
 from retentia.components.families.facts.task import SCORING, FactsTask
-from retentia.components.families.surroundings import parse_surroundings
 from retentia.components.models.generation import Reply
 from retentia.orchestration import shipped_file
 

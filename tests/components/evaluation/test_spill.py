@@ -1,10 +1,10 @@
 import pytest
 
+from retentia.components.data.attributes import asked_for, parse_attributes
 from retentia.components.data.examples import Example
 from retentia.components.data.holdout import without_held_out
 from retentia.components.data.records import Record
 from retentia.components.evaluation.spill import TaughtAnswers, near_questions, with_near_questions
-from retentia.components.families.facts.attributes import asked_for, parse_attributes
 from retentia.components.models.chat import Chat
 from retentia.orchestration import shipped_file
 

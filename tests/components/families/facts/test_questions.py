@@ -4,16 +4,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from retentia.components.data.attributes import asked_for, parse_attributes, siblings
 from retentia.components.data.examples import Example
 from retentia.components.data.matching import holds
 from retentia.components.data.records import Record
+from retentia.components.data.surroundings import parse_surroundings
 from retentia.components.data.wording import find_subject
 from retentia.components.editing.tags import tagged_subject, up_to_mentions
-from retentia.components.families.facts.attributes import asked_for, parse_attributes, siblings
 from retentia.components.families.facts.questions import write_questions
 from retentia.components.families.facts.rehearsal import Rehearsed, without_taught
 from retentia.components.families.facts.settings import RehearsalSettings
-from retentia.components.families.surroundings import parse_surroundings
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Reply
 from retentia.orchestration import shipped_file
