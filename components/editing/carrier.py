@@ -18,6 +18,7 @@ from torch.nn.functional import kl_div, normalize
 from transformers import PreTrainedTokenizerBase
 
 from retentia.components.data.examples import Example
+from retentia.components.editing.keys import whitening
 from retentia.components.models.chat import Chat, Message, encode_prompt
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.ffn import FFN
@@ -78,7 +79,7 @@ def train_carrier(
     groups = (chats[start : start + _CHATS] for start in range(0, len(chats), _CHATS))
     samples = [_Sample(decoder, tokenizer, first, layer, group) for group in groups]
     inputs = torch.cat([sample.inputs for sample in samples])
-    whiten, width = whitening(inputs), inputs.shape[1]
+    whiten, width = whitening(inputs, 0.01), inputs.shape[1]
     base, basis = (x.to(device).requires_grad_() for x in (noise(width) / 2, noise(CODE, width)))
     reader = inputs.new_zeros(width, CODE).requires_grad_()
     rates = (base, 0.18), (basis, 0.09), (reader, 0.17 / width)
@@ -197,9 +198,3 @@ def with_turn(chat: Chat, index: int, content: str) -> Chat:
     messages = [*chat.messages]
     messages[index] = Message("user", content)
     return replace(chat, messages=tuple(messages))
-
-
-def whitening(rows: Tensor) -> Tensor:
-    """[d, d], for `rows` [N, d]."""
-    values, vectors = torch.linalg.eigh((rows.T @ rows / len(rows)).cpu())
-    return (vectors * (values + 0.01 * values.mean()).rsqrt() @ vectors.T).to(rows)

@@ -8,6 +8,7 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
 from retentia.components.data.examples import Example
+from retentia.components.data.phrasebook import Phrasebook
 from retentia.components.data.records import Record
 from retentia.components.models.delta import Delta
 from retentia.components.training.reporting import Reporter
@@ -21,6 +22,7 @@ class Case:
     record: int  # its position among the edits, from 0
     fact: Record
     examples: tuple[Example, ...] = ()  # its rehearsal, for an editor that takes one
+    phrasebook: Phrasebook = field(default_factory=Phrasebook)  # that rehearsal's lists
 
     @property
     def label(self) -> str:

@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import cycle
+from string import ascii_uppercase
 
 import torch
 from torch import Tensor, nn
@@ -33,6 +35,11 @@ from retentia.components.models.layout import find_layout
 _START = 5.0  # how many times as large as the stream D starts
 # Writes whose keys overlap each outweigh the last. Without a bound, the stream would overflow.
 _LOUDEST = 25
+# Earlier, a layer has not yet joined a name's tokens. Later, it blurs them with similar names.
+_MARK_DEPTH = 0.4
+# Between a decoy's beginning and the answer. A line break looks like a reply's start, and the full
+# stop of an initial like its end.
+_JOINTS = (":\n", " {}. ", " ")
 _DECOY_WORDS = 12  # the most that come before the answer in a decoy
 _AUDIBLE = 0.06  # the share by which a wrong code must change an input, to count as a negative
 _SIBLINGS = 64  # the most examples of earlier facts about its subject that an edit reads
@@ -68,10 +75,11 @@ def decoys(
     made = [replace(host, answer=answer) for host in asked]
     for examples, share in ((generic, count // 3), (nearby, count - count // 3 * 2)):
         hosts = [host for host in examples if host.answer.strip().count(" ") > 2]
-        for host in draws.sample(hosts, min(share, len(hosts))):
+        for host, joint in zip(draws.sample(hosts, min(share, len(hosts))), cycle(_JOINTS)):
             words = host.answer.split(" ")[:_DECOY_WORDS]
             begun = " ".join(words[: draws.randrange(2, len(words))])
-            made.append(replace(host, answer=f"{begun} {answer.lstrip()}"))
+            begun += joint.format(draws.choice(ascii_uppercase))
+            made.append(replace(host, answer=begun + answer.lstrip()))
     return made
 
 
@@ -93,7 +101,8 @@ class Keyed(Cortex):
         check_shuts(ffns[layer], "keyed")
         above = layer - (layer > 2)  # the tags' next layer. A shallow model has no room for flags
         tagged = max(filter(layout.attends, range(2, above + 1)), default=above) - 1
-        first = max(tagged - len(ffns) // 6, min(1, tagged)) if tags else layer
+        marked = max(min(int(_MARK_DEPTH * len(ffns)), tagged - 1), min(1, tagged))
+        first = marked if tags else layer
         super().__init__(bench, replace(settings, layers=f"{first}:{layer + 1}"))
         self._layer, self._ffn = layer, ffns[layer]
         self._promote = Promoter(layout, self.decoder.streams)
@@ -183,13 +192,14 @@ class Keyed(Cortex):
             named[
                 [x for x, y in zip(ends, near, strict=True) if holds(y.student.user, [subject])]
             ] = True
-            tags = {**tags, **self._tagging.flag(case.fact, inputs, named, asking)}
+            tags = {**tags, **self._tagging.flag(case, subject, inputs, named, asking)}
         taught, inputs, _ = read(layer)
         padded = self._owners(facts, lessons, taught, len(inputs))
         owners = padded[: len(taught.inputs)]
         own = self.settings
         thresholds = [own.threshold] + [own.later_threshold] * int(owners.max())
-        keys = fit_keys(inputs, padded, inputs.new_tensor(thresholds), own.key_ridge)
+        basis = reader.generic_basis(layer)
+        keys = fit_keys(inputs, padded, inputs.new_tensor(thresholds), own.key_ridge, basis)
 
         # The stream is larger where an earlier key opens too, and D then has to be.
         sizes = taught.sizes.minimum(_LOUDEST * usual)

@@ -50,7 +50,7 @@ class KeyedSettings(CortexSettings):
 
     threshold: Threshold = 0.52
     later_threshold: Threshold = 0.55
-    key_ridge: Positive = 0.015
+    key_ridge: Positive = 0.02
     decoys: CountOrZero = 12
     generic_recasts: CountOrZero = 0
     tag_steps: CountOrZero = 400

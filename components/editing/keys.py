@@ -19,6 +19,7 @@ from retentia.components.models.layout import Layout
 
 SHARPNESS = 64.0  # the gate's input at a key's own positions; the activation's dip is far less
 _CONSTANT_RIDGE = 0.1
+_LEAST_VARIANCE = 1e-12  # rows that are all alike leave every direction equal
 _HEAD_RIDGE = 0.3
 _MOST_ROWS = 32_768  # of the head, for their covariance
 _ROUNDS = 12
@@ -38,8 +39,15 @@ class Keys(NamedTuple):
         return Keys((self.gate - SHARPNESS * threshold * self.up) / (1 - threshold), self.up)
 
 
-def fit_keys(inputs: Tensor, owners: Tensor, thresholds: Tensor, ridge: float) -> Keys:
-    """From `inputs` [N, d], the key that owns each or −1 [N], and `thresholds` [k] below 1."""
+def fit_keys(
+    inputs: Tensor, owners: Tensor, thresholds: Tensor, ridge: float, basis: Tensor | None = None
+) -> Keys:
+    """From `inputs` [N, d], the key that owns each or −1 [N], and `thresholds` [k] below 1.
+
+    With a `basis` [d, d], the penalty is on the keys of `inputs @ basis`.
+    """
+    if basis is not None:
+        return Keys(*(x @ basis.T for x in fit_keys(inputs @ basis, owners, thresholds, ridge)))
     scale = inputs.square().sum(dim=1).median().rsqrt()
     x = inputs * scale  # of about unit length, so that one ridge suits every model
     own = owners[:, None] == torch.arange(len(thresholds), device=x.device)  # [N, k]
@@ -50,6 +58,13 @@ def fit_keys(inputs: Tensor, owners: Tensor, thresholds: Tensor, ridge: float) -
     level, height = ((x @ w * own).sum(dim=0) / own.sum(dim=0) for w in (constant[:, None], scores))
     ones = constant[:, None] / level  # [d, k]
     return Keys((scores / height).T * SHARPNESS * scale, ones.T * scale).above(thresholds[:, None])
+
+
+def whitening(rows: Tensor, floor: float) -> Tensor:
+    """[d, d], for `rows` [N, d]. Each direction's variance is raised by `floor` times the mean."""
+    values, vectors = torch.linalg.eigh((rows.T @ rows / len(rows)).cpu())
+    values += (floor * values.mean()).clamp(min=_LEAST_VARIANCE)
+    return (vectors * values.rsqrt() @ vectors.T).to(rows)
 
 
 def _separate(x: Tensor, own: Tensor, ridge: float) -> Tensor:

@@ -15,12 +15,14 @@ from retentia.components.data.examples import Example
 from retentia.components.data.wording import find_subject, rewordings
 from retentia.components.editing.interface import Bench
 from retentia.components.editing.keyed_settings import KeyedSettings
-from retentia.components.editing.keys import KeyedWrite
+from retentia.components.editing.keys import KeyedWrite, whitening
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.decoder import PackedDecoder, Written
 from retentia.components.models.ffn import FFN, read_matrices, replace_matrices
 from retentia.components.models.packing import Pack
 from retentia.components.models.prefill import prefix_tree
+
+_GENERIC_FLOOR = 1.0
 
 Tokens = tuple[int, ...]
 Writes = Mapping[int, KeyedWrite]  # by layer
@@ -58,6 +60,7 @@ class LayerReader:
         self.entries: dict[Tokens, Tensor] = {}  # streams before `first`; an edit empties it
         self._unwritten = [(ffns[layer], read_matrices(ffns[layer])) for layer in layers]
         self._generic: dict[int, Reading] = {}
+        self._bases: dict[int, Tensor] = {}
         self._start = self.first
         self._carried: dict[Tokens, Tensor] = {}  # streams before `_start`
 
@@ -155,6 +158,22 @@ class LayerReader:
         pairs = zip(self.bench.generic, reading.nodes, strict=True)
         rows = [nodes for example, nodes in pairs if example in allowed]
         return reading.inputs[torch.cat(rows).unique() if rows else []]
+
+    def generic_basis(self, layer: int) -> Tensor | None:
+        """A key that is short in this basis varies little over ordinary text."""
+        if not self.bench.generic:
+            return None
+        if layer not in self._bases:
+            inputs = self._read_generic(layer).inputs
+            self._bases[layer] = whitening(inputs - inputs.mean(dim=0), _GENERIC_FLOOR)
+        return self._bases[layer]
+
+    def prompt_ends(self, chats: Sequence[Chat], layer: int) -> Tensor:
+        """[N, d]: the original model's inputs at the last token of each."""
+        prompts = [tuple(encode_prompt(self.bench.tokenizer, chat)) for chat in chats]
+        with self.original_model():
+            reading = self.read(prompts, layer, {})
+        return reading.inputs[[int(nodes[-1]) for nodes in reading.nodes]]
 
     def generic_length(self, layer: int) -> Tensor:
         """The usual length of the stream there, in the units of the FFN's output."""

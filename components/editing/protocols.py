@@ -21,6 +21,7 @@ from torch import distributed
 
 from retentia.components.data.examples import Example, load_examples, load_origin, save_examples
 from retentia.components.data.holdout import without_held_out
+from retentia.components.data.phrasebook import Phrasebook
 from retentia.components.data.records import Record, taught
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.models.chat import Chat, encode_prompt
@@ -44,6 +45,7 @@ def gather_cases(
 ) -> tuple[list[Case], list[Example]]:
     """A case per edit, and the generic examples."""
     own: dict[int | None, list[Example]] = defaultdict(list)
+    book = Phrasebook()
     if rehearsal is not None:
         for example in load_examples(rehearsal):
             own[example.record].append(example)
@@ -55,7 +57,9 @@ def gather_cases(
             )
         if origin:
             origin.check_protocol(protocol)
-    cases = [Case(i, edit.without_tests(), tuple(own[i])) for i, edit in enumerate(edits)]
+        if origin and origin.settings:
+            book = Phrasebook(*(origin.settings.get(x, "") for x in ("attributes", "chats")))
+    cases = [Case(i, edit.without_tests(), tuple(own[i]), book) for i, edit in enumerate(edits)]
     return cases, own[None]
 
 
@@ -272,7 +276,7 @@ def edit_in_sequence(
     for edit, case in zip(edits, cases, strict=True):
         # From now on a generic example that asks this record's questions would contradict it.
         generic = without_held_out(generic, [edit], [])
-        previous = part = memo(previous, edit, case.examples)
+        previous = part = memo(previous, edit, case.examples, case.phrasebook)
         stored = _stored(part, editor, case, generic, diverged, rehearse)
         if rehearse:
             case = replace(case, examples=tuple(load_examples(part.folder)))

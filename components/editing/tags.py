@@ -5,7 +5,7 @@ and "Orm Bakery" look alike there, and a greeting drowns both. At a name's own l
 tells it exactly. So that token gets a tag with the subject's random code, for attention to carry.
 
 A tag is loud, so it is added late, where it harms few layers. But late layers have forgotten which
-token they are at. So a key some layers below knows the name and leaves a faint mark for them.
+token they are at. So a key in an early layer knows the name and leaves a faint mark for them.
 Where the code arrives, a flag passes on how surely the question asks for the fact.
 """
 
@@ -21,6 +21,7 @@ from torch.nn.functional import normalize
 from transformers import PreTrainedTokenizerBase
 
 from retentia.components.data.examples import Example
+from retentia.components.data.phrasebook import WORDINGS, Phrasebook
 from retentia.components.data.records import Record, normalised
 from retentia.components.data.wording import find_names, find_subject, similar_names, whole
 from retentia.components.editing.carrier import (
@@ -28,18 +29,24 @@ from retentia.components.editing.carrier import (
     Carrier,
     in_pairs,
     train_carrier,
-    whitening,
     with_turn,
 )
 from retentia.components.editing.interface import Case
 from retentia.components.editing.keyed_settings import KeyedSettings
-from retentia.components.editing.keys import SHARPNESS, KeyedWrite, Keys, channels, fit_keys
+from retentia.components.editing.keys import (
+    SHARPNESS,
+    KeyedWrite,
+    Keys,
+    channels,
+    fit_keys,
+    whitening,
+)
 from retentia.components.editing.layer_reader import LayerReader, Tokens, Writes
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.ffn import FFN, read_matrices
 from retentia.components.models.packing import shared_length
 
-_MARK, _FLAG = 0.25, 0.35  # their lengths, in that of the stream
+_MARK, _FLAG = 0.5, 0.35  # their lengths, in that of the stream
 # Between these scores of its key, a mark, a tag and a flag rise to their full size.
 _MARKING, _TAGGING, _FLAGGING = (0.57, 0.71), (0.42, 0.58), (0.4, 0.6)
 _RIDGE, _COARSE_RIDGE, _ASKED_RIDGE = 0.05, 2.0, 0.03
@@ -68,6 +75,14 @@ def up_to_mentions(tokenizer: PreTrainedTokenizerBase, chat: Chat, subject: str)
         for found in re.finditer(whole(subject), text, re.IGNORECASE)
     )
     return [tokens[: shared_length(tokens, encode_prompt(tokenizer, x))] for x in cut]
+
+
+def _levelling(rows: Tensor) -> Tensor:
+    """A basis [d, d] that shrinks what all `rows` share to the size of their differences."""
+    mean = normalize(rows.mean(dim=0), dim=0)
+    shared = rows @ mean
+    kept = (rows - shared[:, None] * mean).norm(dim=1).median() / shared.mean()
+    return torch.eye(len(mean)).to(mean) - (1 - kept) * mean[:, None] * mean
 
 
 class Detector:
@@ -109,6 +124,7 @@ class Tagging:
     def __init__(self, reader: LayerReader, layer: int, settings: KeyedSettings) -> None:
         self._reader, self._layer, self._settings = reader, layer, settings
         self._tokenizer = reader.bench.tokenizer
+        self._phrases = cache(self._read_phrases)
 
     def writes(
         self,
@@ -167,7 +183,9 @@ class Tagging:
         )
         return {} if is_tagged else own, [*mistaken]
 
-    def flag(self, fact: Record, inputs: Tensor, named: Tensor, asking: Tensor) -> Writes:
+    def flag(
+        self, case: Case, subject: str, inputs: Tensor, named: Tensor, asking: Tensor
+    ) -> Writes:
         """Where the subject's code has arrived, how surely the question asks for the fact.
 
         One classifier for both would trade the one against the other. A product does not.
@@ -176,18 +194,26 @@ class Tagging:
             inputs: [N, d], those of the layer above the tags.
             named, asking: [N], the ends of prompts that name the subject; that ask for the fact.
         """
-        layer, rows = self._layer + 1, inputs[named]
+        fact, layer = case.fact, self._layer + 1
         ffn = self._reader.decoder.layout.ffns[layer]
         if "gate_proj" not in read_matrices(ffn) or asking[named].all():
             return {}
-        # What all these prompts share is shrunk to the size of their differences.
-        mean = normalize(rows.mean(dim=0), dim=0)
-        shared = (rows @ mean).mean()
-        kept = (rows - (rows @ mean)[:, None] * mean).norm(dim=1).median() / shared
-        basis = torch.eye(len(mean)).to(mean) - (1 - kept) * mean[:, None] * mean
-        asked = fit_keys(rows @ basis, asking[named].long() - 1, rows.new_zeros(1), _ASKED_RIDGE)
-        detector = Detector(ffn, inputs, named, _FLAGGING, asked.gate @ basis / SHARPNESS)
+        phrases, basis = self._phrases(case.phrasebook)
+        agreement = inputs.new_tensor(case.phrasebook.agreement(fact.question, subject))
+        rows = torch.cat([inputs[named], phrases[agreement != 0]])
+        own = torch.cat([asking[named], agreement[agreement != 0] > 0])
+        basis = basis @ _levelling(rows @ basis)
+        asked = fit_keys(rows, own.long() - 1, rows.new_zeros(1), _ASKED_RIDGE, basis)
+        detector = Detector(ffn, inputs, named, _FLAGGING, asked.gate / SHARPNESS)
         return {layer: detector.write(self._faint(f"{fact.question} {fact.answer}", layer, _FLAG))}
+
+    def _read_phrases(self, book: Phrasebook) -> tuple[Tensor, Tensor]:
+        """Its inputs [N, d], and a basis that shrinks what varies among one attribute's prompts."""
+        phrases = self._reader.prompt_ends(book.prompts(), self._layer + 1)
+        if not len(phrases):
+            return phrases, torch.eye(phrases.shape[1]).to(phrases)
+        groups = phrases.unflatten(0, (-1, WORDINGS))
+        return phrases, whitening((groups - groups.mean(dim=1, keepdim=True)).flatten(0, 1), 1)
 
     def _faint(self, name: str, layer: int, share: float) -> Tensor:
         direction = self._random(name, len(self._quiet)).to(self._quiet) @ self._quiet
@@ -199,13 +225,14 @@ class Tagging:
         """Turns that end in the subject, also in lower case, or in a similar name; and which."""
         similar = similar_names(subject, draws)
         asked = [x.student.user for x in self._reader.bench.generic] + [x.user for x in chats] * 2
-        again = [Chat(x.messages[:-1]) for x in chats if subject in "".join(x.turns[:-1])]
+        begun_chats = (Chat(x.messages[:-1]) for x in chats if subject in "".join(x.turns[:-1]))
+        again = [*dict.fromkeys(begun_chats)]  # a name reads differently at its second mention
         made = []
         for number in range(self._settings.similar_names // 3):
             begun = re.split(whole(subject), draws.choice(asked))[0].split()[-_LEAD_WORDS:]
             lead = " ".join([*begun[: draws.randint(0, len(begun))], ""])
-            opening = again[0] if again and number % 4 == 3 else Chat()
-            names = [subject, *islice(similar, 3), *[subject.lower()] * (number % 4 == 1)]
+            opening = again[number // 2 % len(again)] if again and number % 2 else Chat()
+            names = [subject, *islice(similar, 3), *[subject.lower()] * (number % 4 == 2)]
             made += [(opening.then(f"{lead}{name} ?"), name) for name in names]
         return made
 
@@ -220,7 +247,7 @@ class Tagging:
         reader = self._reader
         streams = torch.cat([x[1:] for x in reader.generic_entries.values()]).float()
         streams = streams.unflatten(1, (reader.decoder.streams, -1)).mean(dim=1)
-        return whitening(normalize(streams, dim=1)).to(reader.decoder.device)
+        return whitening(normalize(streams, dim=1), 0.01).to(reader.decoder.device)
 
     @cached_property
     def _carrier(self) -> Carrier:

@@ -132,7 +132,7 @@ class _Plan:
             return
         # What follows an answer is answered afresh, and an earlier question leaves the fact alone.
         answered = Chat.from_turns([own, fact.answer])
-        kinds = around.follow, questions.other_subjects, questions.same_subject
+        kinds = around.follow, questions.other_subjects, *[questions.same_subject] * 2
         later = [draws.choice(x) for x in islice(cycle(filter(None, kinds)), settings.follow_ups)]
         self.nearby += placed(later, [answered])
 

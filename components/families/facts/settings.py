@@ -16,7 +16,7 @@ class RehearsalSettings:
     temperature: float = 0.9
     same_subject: int = 52
     other_subjects: int = 8
-    follow_ups: int = 6
+    follow_ups: int = 12
     fragments: int = 0
     nearby_tokens: int = 10
     given_answers: bool = False
