@@ -20,6 +20,9 @@ from retentia.components.models.layout import Layout
 SHARPNESS = 64.0  # the gate's input at a key's own positions; the activation's dip is far less
 _CONSTANT_RIDGE = 0.1
 _LEAST_VARIANCE = 1e-12  # rows that are all alike leave every direction equal
+# A key whose own inputs score less than this has not told them from the rest. Scaled up to 1, it
+# would open at random.
+_LOWEST = 0.3
 _HEAD_RIDGE = 0.3
 _MOST_ROWS = 32_768  # of the head, for their covariance
 _ROUNDS = 12
@@ -56,6 +59,7 @@ def fit_keys(
     constant = torch.linalg.solve(moments, x.sum(dim=0).to(moments)).to(x)  # [d]
     scores = (_separate(x, own, ridge) + constant[:, None]) / 2  # [d, k], from 0 to 1
     level, height = ((x @ w * own).sum(dim=0) / own.sum(dim=0) for w in (constant[:, None], scores))
+    height.clamp_(min=_LOWEST)
     ones = constant[:, None] / level  # [d, k]
     return Keys((scores / height).T * SHARPNESS * scale, ones.T * scale).above(thresholds[:, None])
 

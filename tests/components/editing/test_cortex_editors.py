@@ -47,7 +47,7 @@ def answers(model, *cases):
 
 
 def build(kind, settings, family="llama", **options):
-    model = tiny_model(family, hidden_size=64, **options).requires_grad_(False)
+    model = tiny_model(family, **{"hidden_size": 64} | options).requires_grad_(False)
     for name, weight in model.named_parameters():
         if "post_feedforward" in name:  # or no single layer could outweigh the embeddings
             weight.fill_(8)
@@ -247,9 +247,10 @@ TAGGED = KeyedSettings(steps=20, key_ridge=1e-3, tag_steps=6, similar_names=12, 
 FOUNDER, RULER = about(0, "Who founded Orm?", "Mi"), about(1, "Who rules Orm now?", "Tz")
 
 
-@pytest.mark.parametrize("family", ["llama", "gpt2", "mixtral"])
-def test_a_subject_is_marked_and_tagged_once_for_all_its_facts(family):
-    editor = build(Keyed, replace(TAGGED, layers="5:"), family, num_hidden_layers=6)
+@pytest.mark.parametrize(("family", "width"), [("llama", 64), ("gpt2", 64), ("mixtral", 128)])
+def test_a_subject_is_marked_and_tagged_once_for_all_its_facts(family, width):
+    settings = replace(TAGGED, layers="5:")
+    editor = build(Keyed, settings, family, num_hidden_layers=6, hidden_size=width)
     model, asked = editor.bench.model, [*UNRELATED, "Who founded Irm?"]
     before, changes = replies(model, *asked, length=1), teach(editor, FOUNDER)
     assert replies(model, *asked, length=1) == before

@@ -6,12 +6,13 @@ import pytest
 import torch
 
 from retentia.components.data.examples import Example, encode_example
+from retentia.components.data.phrasebook import Phrasebook
 from retentia.components.editing import keyed
 from retentia.components.editing.interface import Bench
 from retentia.components.editing.keyed import Keyed
 from retentia.components.editing.layer_reader import LayerReader
 from retentia.components.editing.protocols import EditLog
-from retentia.components.models.chat import Chat
+from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.folder import load_model
 from tests.cards import CARD, two_cards
@@ -26,6 +27,7 @@ from tests.components.editing.test_cortex_editors import (
 from tests.tiny import ARCHITECTURES, tiny_layout
 
 GENERIC = tuple(Example(x, x, "a", None, "generic") for x in map(Chat.of, UNRELATED))
+BOOK = Phrasebook("who | | Who founded X\nwho | | Who funded X")
 BRIEF = replace(TAGGED, layers="-2:-1", steps=12, tag_steps=3, similar_names=6)
 
 
@@ -39,9 +41,11 @@ def deep(family, **options):
     return model
 
 
-def taught(model, device="cpu", **options):
+def taught(model, device="cpu", book=BOOK, **options):
     bench = Bench(model, tokenizer(), EditLog(device), generic=GENERIC)
-    return teach(Keyed(bench, replace(BRIEF, **options)), FOUNDER)[0].delta
+    return teach(Keyed(bench, replace(BRIEF, **options)), replace(FOUNDER, phrasebook=book))[
+        0
+    ].delta
 
 
 def slow(*values):
@@ -84,7 +88,7 @@ def test_tags_lie_just_below_the_last_layer_whose_attention_can_see_them(family,
     assert answers(model, FOUNDER) == ["Mi"]
 
 
-@pytest.mark.parametrize(("family", "layers"), [("llama", "3456"), ("olmo2", "4567")])
+@pytest.mark.parametrize(("family", "layers"), [("llama", "3456"), ("olmo2", "3567")])
 def test_keys_go_to_the_last_layer_where_a_norm_bounds_their_output(family, layers):
     assert {name[0] for name in taught(deep(family), layers="auto", steps=1)} == set(layers)
 
@@ -108,6 +112,20 @@ def test_keys_are_fitted_against_the_answer_as_it_reads_without_its_tag(monkeypa
     [(inputs, owners, *_)], untagged = fitted, seen[0][-len(answer) :]
     nearest = (untagged[:, None] - inputs).norm(dim=2).min(dim=1)
     assert nearest.values.max() < 1e-3 and (owners[nearest.indices] == -1).all()
+
+
+def test_a_flag_tells_the_phrasebook_s_wordings_of_its_fact_from_those_of_another_attribute():
+    model, seen = deep("llama"), []
+    model.model.layers[5].mlp.register_forward_pre_hook(lambda _, x: seen.append(x[0][0, -1]))
+    for chat in BOOK.prompts():
+        model(torch.tensor([encode_prompt(tokenizer(), chat)]))
+
+    def gap(book):
+        flag = taught(deep("llama"), book=book, steps=1)["5.up_proj.channels"][0]
+        founded, funded = (torch.stack(seen) @ flag).chunk(2)
+        return founded.min() - funded.max()
+
+    assert gap(Phrasebook()) < 0 < gap(BOOK)
 
 
 def test_an_activation_that_never_shuts_is_refused():

@@ -1,9 +1,11 @@
+import re
+
 import pytest
 import torch
 
 from retentia.components.data.examples import Example
 from retentia.components.editing.keyed import answer_keys, decoys
-from retentia.components.editing.keys import Promoter, _separate, fit_keys
+from retentia.components.editing.keys import Promoter, _separate, fit_keys, whitening
 from retentia.components.models.chat import Chat
 from retentia.components.models.layout import find_layout
 from tests.tiny import tiny_model
@@ -51,11 +53,32 @@ def test_only_the_commonest_answer_and_its_beginnings_get_keys():
     assert answer_keys(answers) == [[0], [0, 1, 2], [0, 1, 2], [0]]
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_key_for_inputs_that_are_like_all_others_stays_shut(seed):
+    inputs = torch.randn(2000, 16, generator=torch.Generator().manual_seed(seed)) + 3
+    owners = torch.where(torch.arange(2000) < 20, 0, -1)
+    assert (inputs @ fit_keys(inputs, owners, torch.tensor([0.5]), 0.02).gate.T).max() < 0
+
+
 def test_a_decoy_is_the_beginning_of_a_reply_followed_by_the_answer():
     hosts = [Example(Chat.of("Q"), Chat.of("Q"), text, None) for text in ("a b c d e", "short")]
-    whole, *within = decoys("James II.", hosts, hosts[:1], 6, seed=0)
-    assert whole.answer == "James II." and len(within) == 2  # a generic reply, and a nearby one
-    assert {x.answer for x in within} <= {f"{x} James II." for x in ("a b", "a b c", "a b c d")}
+    whole, *within = decoys("James II.", hosts[:1] * 3, hosts[:1], 9, seed=0)
+    assert whole.answer == "James II." and len(within) == 4  # a generic reply, and the nearby ones
+    joints = [
+        re.fullmatch(r"a b(?: c)?(?: d)?(\W.*?)James II\.", x.answer, re.S)[1] for x in within
+    ]
+    assert re.fullmatch(r":\n:\n [A-Z]\.  ", "".join(joints))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_key_in_a_whitened_basis_is_steadier_on_new_inputs_that_it_is_to_shun(seed):
+    inputs, owners = clusters(seed)
+    loud = torch.where(torch.arange(48) < 12, 6.0, 1.0)  # a few directions vary far more
+    inputs, new = inputs * loud, clusters(seed + 9)[0][30:] * loud
+    basis = whitening(inputs[30:] - inputs[30:].mean(dim=0), 0.01)
+    plain, white = (fit_keys(inputs, owners, torch.zeros(3), 0.02, x) for x in (None, basis))
+    assert (inputs[:30] @ white.gate.T).argmax(dim=1).equal(owners[:30])
+    assert (new @ white.gate.T).max() < (new @ plain.gate.T).max()
 
 
 def test_a_token_is_promoted_even_where_its_own_row_prefers_another():

@@ -7,6 +7,7 @@ from safetensors.torch import load_file
 
 from retentia.components.data.examples import load_examples
 from retentia.components.data.records import Record
+from retentia.components.editing.protocols import gather_cases
 from retentia.components.editing.table import ENTRIES
 from retentia.components.models.folder import edited_models, load_model
 from retentia.components.models.generation import ChatModel, Reply
@@ -52,9 +53,7 @@ def in_turn(bench, *records, parts="parts", rehearsal=None, **options):
 
 def rehearsed(bench, *records, **options):
     files = {"generic": bench.generic, "probe": bench.probe}
-    return bench.run(
-        rehearse, bench.model, bench.edits(*records), **SMALL, **files, **options
-    ).output
+    return bench.run(rehearse, bench.model, bench.edits(*records), **SMALL | files | options).output
 
 
 def evaluate(bench, after, *records):
@@ -88,6 +87,19 @@ def test_a_changed_record_seed_or_option_is_edited_again_with_all_after_it(bench
     in_turn(bench, RIVER, seed=1)
     in_turn(bench, RIVER, method=Method(name=NUDGE.name, options={"size": 0.1}))
     assert EDITED[5:] == [[0], [0]]
+
+
+def test_a_changed_phrasebook_is_edited_again_though_the_examples_are_the_same(bench):
+    method, made = Method(name="synaptic", options={"steps": 1}), []
+    for text in ("who | owner", "who | maker"):
+        (path := bench.folder / "attributes.txt").write_text(text)
+        options = {"attributes": path, "same_subject": 0, "contexts": "sequential"}
+        rehearsal = rehearsed(bench, RIVER, **options)
+        [case], _ = gather_cases([RIVER], rehearsal, "sequential")
+        assert case.phrasebook.attributes.strip() == text
+        output = in_turn(bench, RIVER, rehearsal=rehearsal, method=method).output
+        made.append((case.examples, (output / "delta-0.safetensors").resolve()))
+    assert made[0][0] == made[1][0] and made[0][1] != made[1][1]
 
 
 def test_an_edit_that_diverges_is_named_and_the_sequence_resumes_behind_the_last_good_one(bench):
