@@ -49,7 +49,9 @@ from retentia.components.models.packing import shared_length
 _MARK, _FLAG = 0.5, 0.35  # their lengths, in that of the stream
 # Between these scores of its key, a mark, a tag and a flag rise to their full size.
 _MARKING, _TAGGING, _FLAGGING = (0.57, 0.71), (0.42, 0.58), (0.4, 0.6)
-_RIDGE, _COARSE_RIDGE, _ASKED_RIDGE = 0.05, 2.0, 0.03
+_RIDGE, _COARSE_RIDGE, _ASKED_RIDGE = 0.05, 1.0, 0.03
+_OPENINGS, _REPEATS = 8, 3  # earlier turns that name the subject, and the questions after each
+_REPLIES = ("Yes.", "In 1984.", "I am not sure about that.")  # to those turns
 _LEAD_WORDS = 6  # the most that come before a name, in the turns that a mark is fitted on
 _LIKENESS = 0.4  # the cosine between a subject's code and the wrong one that its keys are shown
 
@@ -99,11 +101,12 @@ class Detector:
         own: Tensor,
         rise: tuple[float, float],
         up: Tensor | None = None,
+        basis: Tensor | None = None,
     ) -> None:
-        """From the FFN's `inputs` [N, d], and at which of them [N] it is to open."""
+        """From the FFN's `inputs` [N, d], at which of them [N] it is to open, and their `basis`."""
 
         def classifier(ridge: float) -> Keys:
-            return fit_keys(inputs, own.long() - 1, inputs.new_zeros(1), ridge)
+            return fit_keys(inputs, own.long() - 1, inputs.new_zeros(1), ridge, basis)
 
         fine = classifier(_RIDGE)
         gates = torch.cat([fine.above(threshold).gate for threshold in rise])
@@ -148,35 +151,33 @@ class Tagging:
         )
         if not subject or not any(mentions(chat, subject) for chat in chats):
             return {}, []
-        others = [] if is_tagged else self._spellings(chats, subject, random.Random(seed))
-        spellings = [tokens for chat, name in others for tokens in mentions(chat, name)]
+        others = [] if is_tagged else self._spellings(case, subject, random.Random(seed))
+        spellings = [tokens for chat, name in others for tokens in mentions(chat, name)[-1:]]
         ends = {
             x for chat in (*chats, *(chat for chat, _ in others)) for x in mentions(chat, subject)
         }
-        sequences = [*map(reader.tokens, case.examples), *([] if is_tagged else kept)]
-        reader.load([*sequences, *spellings])
+        sequences = [*map(reader.tokens, case.examples), *([] if is_tagged else kept), *spellings]
 
-        def detector(
-            layer: int, read: list[Tokens], below: Writes, rise: tuple[float, float]
-        ) -> Detector:
-            reading = reader.read(read, layer, below)
+        def detector(layer: int, below: Writes, rise: tuple[float, float]) -> Detector:
+            reading = reader.read(sequences, layer, below)
             inputs = torch.cat([reading.inputs, reader.generic_inputs(generic, layer)])
             own, lengths = torch.zeros(len(inputs), dtype=torch.bool), set(map(len, ends))
-            for tokens, nodes in zip(read, reading.nodes, strict=True):
+            for tokens, nodes in zip(sequences, reading.nodes, strict=True):
                 own[nodes[[x - 1 for x in lengths if x <= len(tokens) and tokens[:x] in ends]]] = (
                     True
                 )
-            return Detector(reader.decoder.layout.ffns[layer], inputs, own.to(inputs.device), rise)
+            ffn, basis = reader.decoder.layout.ffns[layer], reader.generic_basis(layer)
+            return Detector(ffn, inputs, own.to(inputs.device), rise, basis=basis)
 
         code, other = (self._random(name, CODE) for name in (subject, f"not {subject}"))
         other = normalize(_LIKENESS * code + (1 - _LIKENESS**2) ** 0.5 * other, dim=0)
         tag, wrong = self._carrier.tags(code), self._carrier.tags(other)
         marks: Writes = {}
         if reader.first < self._layer and not is_tagged:
-            marker = detector(reader.first, [*sequences, *spellings], {}, _MARKING)
+            marker = detector(reader.first, {}, _MARKING)
             marks = {reader.first: marker.write(self._faint(subject, reader.first, _MARK))}
         reader.carry(self._layer)
-        tagger = detector(self._layer, sequences + ([] if marks else spellings), marks, _TAGGING)
+        tagger = detector(self._layer, marks, _TAGGING)
         known = tag * is_tagged
         own, *mistaken = (
             {**marks, self._layer: tagger.write(x - known)} for x in (tag, wrong, 0 * tag)
@@ -219,19 +220,23 @@ class Tagging:
         direction = self._random(name, len(self._quiet)).to(self._quiet) @ self._quiet
         return normalize(direction, dim=0) * share * self._reader.generic_length(layer)
 
-    def _spellings(
-        self, chats: Sequence[Chat], subject: str, draws: random.Random
-    ) -> list[tuple[Chat, str]]:
-        """Turns that end in the subject, also in lower case, or in a similar name; and which."""
-        similar = similar_names(subject, draws)
-        asked = [x.student.user for x in self._reader.bench.generic] + [x.user for x in chats] * 2
-        begun_chats = (Chat(x.messages[:-1]) for x in chats if subject in "".join(x.turns[:-1]))
-        again = [*dict.fromkeys(begun_chats)]  # a name reads differently at its second mention
-        made = []
+    def _spellings(self, case: Case, subject: str, draws: random.Random) -> list[tuple[Chat, str]]:
+        """Chats that name the subject, also in lower case or again, or a similar name; and which.
+
+        A name reads differently at its second mention, which a rehearsal has too seldom.
+        """
+        similar, own = similar_names(subject, draws), [x.student.user for x in case.examples]
+        asked = [x.student.user for x in self._reader.bench.generic] + own * 2
+        naming, replies = [x for x in own if subject in x], [f"{case.fact.answer}.", *_REPLIES]
+        again = [
+            Chat.from_turns([question, draws.choice(replies)])
+            for question in draws.sample(naming, min(_OPENINGS, len(naming)))
+        ]
+        made = [(x.then(y), subject) for x in again for y in draws.choices(naming, k=_REPEATS)]
         for number in range(self._settings.similar_names // 3):
             begun = re.split(whole(subject), draws.choice(asked))[0].split()[-_LEAD_WORDS:]
             lead = " ".join([*begun[: draws.randint(0, len(begun))], ""])
-            opening = again[number // 2 % len(again)] if again and number % 2 else Chat()
+            opening = draws.choice(again) if again and number % 2 else Chat()
             names = [subject, *islice(similar, 3), *[subject.lower()] * (number % 4 == 2)]
             made += [(opening.then(f"{lead}{name} ?"), name) for name in names]
         return made
