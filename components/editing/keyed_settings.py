@@ -23,7 +23,7 @@ class KeyedSettings(CortexSettings):
         threshold: Where the key of an answer's first token opens, between the examples that are
             to stay (0) and the fact's (1). Lower reaches more paraphrases, and more neighbours.
         later_threshold: The same for the keys of its other tokens.
-        key_ridge: The penalty on how far a key varies over ordinary text. Lower fits the examples more tightly.
+        key_ridge: The penalty on how far a key varies over ordinary text. Lower fits more tightly.
         decoys: Replies per record that end in the answer out of place, where keys must stay shut.
         generic_recasts: Other forms of each generic question, at whose end keys must stay shut.
         tag_steps: The steps that train, once, how tags reach the keys. 0 tags no subject.
