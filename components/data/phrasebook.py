@@ -10,11 +10,13 @@ from itertools import cycle, islice
 
 from retentia.components.data.attributes import (
     asked_for,
+    gist,
     parse_attributes,
     siblings,
     with_placeholder,
     with_subject,
 )
+from retentia.components.data.matching import holds
 from retentia.components.data.surroundings import parse_surroundings
 from retentia.components.data.wording import STAND_INS
 from retentia.components.models.chat import Chat
@@ -40,7 +42,15 @@ class Phrasebook:
         return made
 
     def agreement(self, question: str, subject: str) -> list[int]:
-        """For each prompt: 1 if it asks what `question` does, −1 if surely not, and else 0."""
+        """For each prompt: 1 if it asks what `question` does, −1 if surely not, and else 0.
+
+        One that names the subject itself could be a test item, and gets 0.
+        """
         attributes, asked = parse_attributes(self.attributes), with_placeholder(question, subject)
         own, others = asked_for(asked, attributes), siblings(asked, attributes)
-        return [(x is own) - (x in others) for x in attributes for _ in range(WORDINGS)]
+        if own is None:  # "Who is at the helm of X?" may be any line's that asks who
+            others = [x for x in others if x.asks != gist(asked).asks]
+        signs = ((x is own) - (x in others) for x in attributes for _ in range(WORDINGS))
+        return [
+            x * (not holds(y.user, [subject])) for x, y in zip(signs, self.prompts(), strict=True)
+        ]

@@ -79,7 +79,7 @@ def train_carrier(
     groups = (chats[start : start + _CHATS] for start in range(0, len(chats), _CHATS))
     samples = [_Sample(decoder, tokenizer, first, layer, group) for group in groups]
     inputs = torch.cat([sample.inputs for sample in samples])
-    whiten, width = whitening(inputs, 0.01), inputs.shape[1]
+    whiten, width = whitening(inputs, floor=0.01), inputs.shape[1]
     base, basis = (x.to(device).requires_grad_() for x in (noise(width) / 2, noise(CODE, width)))
     reader = inputs.new_zeros(width, CODE).requires_grad_()
     rates = (base, 0.18), (basis, 0.09), (reader, 0.17 / width)

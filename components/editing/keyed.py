@@ -24,7 +24,7 @@ from retentia.components.data.records import normalised
 from retentia.components.editing.cortex import Cortex
 from retentia.components.editing.interface import Bench, Case, Change
 from retentia.components.editing.keyed_settings import KeyedSettings
-from retentia.components.editing.keys import KeyedWrite, Promoter, channels, fit_keys
+from retentia.components.editing.keys import KeyedWrite, Promoter, fit_keys, units
 from retentia.components.editing.layer_reader import LayerReader, Reading, Writes
 from retentia.components.editing.protocols import EditLog
 from retentia.components.editing.tags import Tagging, tagged_subject
@@ -101,8 +101,8 @@ class Keyed(Cortex):
         check_shuts(ffns[layer], "keyed")
         above = layer - (layer > 2)  # the tags' next layer. A shallow model has no room for flags
         tagged = max(filter(layout.attends, range(2, above + 1)), default=above) - 1
-        marked = max(min(int(_MARK_DEPTH * len(ffns)), tagged - 1), min(1, tagged))
-        first = marked if tags else layer
+        marked = min(int(_MARK_DEPTH * len(ffns)), tagged - 1)
+        first = max(marked, min(1, tagged)) if tags else layer  # layer 0 is too early for marks
         super().__init__(bench, replace(settings, layers=f"{first}:{layer + 1}"))
         self._layer, self._ffn = layer, ffns[layer]
         self._promote = Promoter(layout, self.decoder.streams)
@@ -203,9 +203,8 @@ class Keyed(Cortex):
 
         # The stream is larger where an earlier key opens too, and D then has to be.
         sizes = taught.sizes.minimum(_LOUDEST * usual)
-        openings = enumerate(channels(self._ffn, keys, taught.inputs).T)
-        units = torch.stack([sizes[owners == i].max() / x[owners == i].mean() for i, x in openings])
-        write = KeyedWrite(self._ffn, keys, units, _START * self._promote(self._answer(facts)))
+        unit = units(self._ffn, keys, taught.inputs, owners, sizes)
+        write = KeyedWrite(self._ffn, keys, unit, _START * self._promote(self._answer(facts)))
         writes = {reader.first: _Unwritten(), **tags, layer: write}
         modules = nn.ModuleDict({str(index): module for index, module in writes.items()})
         spelt = [lessons[example] for example in self._keyed(facts)]

@@ -18,6 +18,7 @@ from retentia.components.models.ffn import FFN, activate, read_matrices
 from retentia.components.models.layout import Layout
 
 SHARPNESS = 64.0  # the gate's input at a key's own positions; the activation's dip is far less
+LEAST_OPENING = SHARPNESS / 10  # a gate that opens less is not made up for by a louder output
 _CONSTANT_RIDGE = 0.1
 _LEAST_VARIANCE = 1e-12  # rows that are all alike leave every direction equal
 # A key whose own inputs score less than this has not told them from the rest. Scaled up to 1, it
@@ -104,6 +105,13 @@ def _newton(signed: Tensor, active: Tensor, ridge: float) -> tuple[Tensor, Tenso
             break
         active = inside
     return signed[rows].T @ weights, active
+
+
+def units(ffn: FFN, keys: Keys, inputs: Tensor, owners: Tensor, sizes: Tensor) -> Tensor:
+    """[k]: brings each channel, at its own `inputs` [N, d], to the largest of their `sizes`."""
+    openings = enumerate(channels(ffn, keys, inputs).T)
+    own = ((sizes[owners == i].max(), x[owners == i].mean()) for i, x in openings)
+    return torch.stack([size / opening.clamp(min=LEAST_OPENING) for size, opening in own])
 
 
 class KeyedWrite(nn.Module):

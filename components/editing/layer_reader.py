@@ -22,8 +22,6 @@ from retentia.components.models.ffn import FFN, read_matrices, replace_matrices
 from retentia.components.models.packing import Pack
 from retentia.components.models.prefill import prefix_tree
 
-_GENERIC_FLOOR = 1.0
-
 Tokens = tuple[int, ...]
 Writes = Mapping[int, KeyedWrite]  # by layer
 
@@ -165,14 +163,16 @@ class LayerReader:
             return None
         if layer not in self._bases:
             inputs = self._read_generic(layer).inputs
-            self._bases[layer] = whitening(inputs - inputs.mean(dim=0), _GENERIC_FLOOR)
+            self._bases[layer] = whitening(inputs - inputs.mean(dim=0), floor=1)
         return self._bases[layer]
 
     def prompt_ends(self, chats: Sequence[Chat], layer: int) -> Tensor:
         """[N, d]: the original model's inputs at the last token of each."""
         prompts = [tuple(encode_prompt(self.bench.tokenizer, chat)) for chat in chats]
+        entries, self.entries = self.entries, {}  # so that rounding owes nothing to this edit
         with self.original_model():
             reading = self.read(prompts, layer, {})
+        self.entries = entries
         return reading.inputs[[int(nodes[-1]) for nodes in reading.nodes]]
 
     def generic_length(self, layer: int) -> Tensor:

@@ -34,6 +34,7 @@ from retentia.components.editing.carrier import (
 from retentia.components.editing.interface import Case
 from retentia.components.editing.keyed_settings import KeyedSettings
 from retentia.components.editing.keys import (
+    LEAST_OPENING,
     SHARPNESS,
     KeyedWrite,
     Keys,
@@ -113,7 +114,8 @@ class Detector:
         level = classifier(_COARSE_RIDGE).gate / SHARPNESS if up is None else fine.up
         weights = inputs.new_tensor([1 - rise[0], rise[1] - 1])
         height = (channels(ffn, Keys(gates, level.repeat(2, 1)), inputs[own]) @ weights).mean()
-        self._ffn, self._unit = ffn, weights / height
+        self._ffn = ffn
+        self._unit = weights / height.clamp(min=LEAST_OPENING * (rise[1] - rise[0]))
         self._keys = Keys(gates, (level if up is None else up).repeat(2, 1))
 
     def write(self, vector: Tensor) -> KeyedWrite:
@@ -145,10 +147,8 @@ class Tagging:
             is_tagged: An earlier edit has tagged it already.
         """
         reader, subject = self._reader, tagged_subject(case.fact)
-        chats, mentions = (
-            [x.student for x in case.examples],
-            partial(up_to_mentions, self._tokenizer),
-        )
+        chats = [x.student for x in case.examples]
+        mentions = partial(up_to_mentions, self._tokenizer)
         if not subject or not any(mentions(chat, subject) for chat in chats):
             return {}, []
         others = [] if is_tagged else self._spellings(case, subject, random.Random(seed))
@@ -163,9 +163,8 @@ class Tagging:
             inputs = torch.cat([reading.inputs, reader.generic_inputs(generic, layer)])
             own, lengths = torch.zeros(len(inputs), dtype=torch.bool), set(map(len, ends))
             for tokens, nodes in zip(sequences, reading.nodes, strict=True):
-                own[nodes[[x - 1 for x in lengths if x <= len(tokens) and tokens[:x] in ends]]] = (
-                    True
-                )
+                named = [x - 1 for x in lengths if x <= len(tokens) and tokens[:x] in ends]
+                own[nodes[named]] = True
             ffn, basis = reader.decoder.layout.ffns[layer], reader.generic_basis(layer)
             return Detector(ffn, inputs, own.to(inputs.device), rise, basis=basis)
 
@@ -214,7 +213,8 @@ class Tagging:
         if not len(phrases):
             return phrases, torch.eye(phrases.shape[1]).to(phrases)
         groups = phrases.unflatten(0, (-1, WORDINGS))
-        return phrases, whitening((groups - groups.mean(dim=1, keepdim=True)).flatten(0, 1), 1)
+        within = groups - groups.mean(dim=1, keepdim=True)
+        return phrases, whitening(within.flatten(0, 1), floor=1)
 
     def _faint(self, name: str, layer: int, share: float) -> Tensor:
         direction = self._random(name, len(self._quiet)).to(self._quiet) @ self._quiet
@@ -252,7 +252,7 @@ class Tagging:
         reader = self._reader
         streams = torch.cat([x[1:] for x in reader.generic_entries.values()]).float()
         streams = streams.unflatten(1, (reader.decoder.streams, -1)).mean(dim=1)
-        return whitening(normalize(streams, dim=1), 0.01).to(reader.decoder.device)
+        return whitening(normalize(streams, dim=1), floor=0.01).to(reader.decoder.device)
 
     @cached_property
     def _carrier(self) -> Carrier:

@@ -8,6 +8,7 @@ import torch
 
 from retentia.components.cortex import replay
 from retentia.components.data.examples import Example
+from retentia.components.data.phrasebook import Phrasebook
 from retentia.components.data.records import Record
 from retentia.components.editing.baselines.lora_kl_settings import LoraKlSettings
 from retentia.components.editing.cortex import Cortex
@@ -47,7 +48,7 @@ def answers(model, *cases):
 
 
 def build(kind, settings, family="llama", **options):
-    model = tiny_model(family, **{"hidden_size": 64} | options).requires_grad_(False)
+    model = tiny_model(family, hidden_size=64, **options).requires_grad_(False)
     for name, weight in model.named_parameters():
         if "post_feedforward" in name:  # or no single layer could outweigh the embeddings
             weight.fill_(8)
@@ -247,10 +248,9 @@ TAGGED = KeyedSettings(steps=20, key_ridge=1e-3, tag_steps=6, similar_names=12, 
 FOUNDER, RULER = about(0, "Who founded Orm?", "Mi"), about(1, "Who rules Orm now?", "Tz")
 
 
-@pytest.mark.parametrize(("family", "width"), [("llama", 64), ("gpt2", 64), ("mixtral", 128)])
-def test_a_subject_is_marked_and_tagged_once_for_all_its_facts(family, width):
-    settings = replace(TAGGED, layers="5:")
-    editor = build(Keyed, settings, family, num_hidden_layers=6, hidden_size=width)
+@pytest.mark.parametrize("family", ["llama", "gpt2", "mixtral"])
+def test_a_subject_is_marked_and_tagged_once_for_all_its_facts(family):
+    editor = build(Keyed, replace(TAGGED, layers="5:"), family, num_hidden_layers=6)
     model, asked = editor.bench.model, [*UNRELATED, "Who founded Irm?"]
     before, changes = replies(model, *asked, length=1), teach(editor, FOUNDER)
     assert replies(model, *asked, length=1) == before
@@ -261,10 +261,12 @@ def test_a_subject_is_marked_and_tagged_once_for_all_its_facts(family, width):
 
 
 def test_a_resumed_sequence_with_tags_gives_the_edits_of_a_whole_one():
+    book = Phrasebook("who | | Who built X\nwhen | | When did X open")
     third = about(2, "Who built Vell?", "Jo", "Vell")
-    *earlier, last = teach(build(Keyed, TAGGED), FOUNDER, RULER, third)
+    *cases, third = (replace(x, phrasebook=book) for x in (FOUNDER, RULER, third))
+    *earlier, last = teach(build(Keyed, TAGGED), *cases, third)
     resumed = build(Keyed, TAGGED)
-    for each, change in zip((FOUNDER, RULER), earlier, strict=True):
+    for each, change in zip(cases, earlier, strict=True):
         merge_delta(resumed.bench.model, change.delta, even=False)
         resumed.remember([each], change)
     torch.testing.assert_close(teach(resumed, third)[0].delta, last.delta, rtol=0, atol=0)

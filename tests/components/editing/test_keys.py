@@ -5,7 +5,15 @@ import torch
 
 from retentia.components.data.examples import Example
 from retentia.components.editing.keyed import answer_keys, decoys
-from retentia.components.editing.keys import Promoter, _separate, fit_keys, whitening
+from retentia.components.editing.keys import (
+    Promoter,
+    _separate,
+    channels,
+    fit_keys,
+    units,
+    whitening,
+)
+from retentia.components.editing.tags import Detector
 from retentia.components.models.chat import Chat
 from retentia.components.models.layout import find_layout
 from tests.tiny import tiny_model
@@ -53,11 +61,16 @@ def test_only_the_commonest_answer_and_its_beginnings_get_keys():
     assert answer_keys(answers) == [[0], [0, 1, 2], [0, 1, 2], [0]]
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_key_for_inputs_that_are_like_all_others_stays_shut(seed):
-    inputs = torch.randn(2000, 16, generator=torch.Generator().manual_seed(seed)) + 3
-    owners = torch.where(torch.arange(2000) < 20, 0, -1)
-    assert (inputs @ fit_keys(inputs, owners, torch.tensor([0.5]), 0.02).gate.T).max() < 0
+@pytest.mark.parametrize("family", ["llama", "gemma2", "gpt2"])
+def test_a_key_or_detector_for_inputs_that_are_like_all_others_writes_nothing(family):
+    ffn = find_layout(tiny_model(family, hidden_size=32)).ffns[0]
+    inputs = torch.randn(4000, 32, generator=torch.Generator().manual_seed(0)) + 3
+    owners = torch.where(torch.arange(4000) < 40, 0, -1)
+    keys = fit_keys(inputs, owners, torch.tensor([0.5]), 0.02)
+    unit = units(ffn, keys, inputs, owners, torch.ones(4000))
+    assert (channels(ffn, keys, inputs) * unit).abs().max() < 1e-3
+    write = Detector(ffn, inputs, owners == 0, (0.5, 0.7)).write(torch.ones(32))
+    assert (write(ffn, inputs) - ffn(inputs)).abs().max() < 1e-3
 
 
 def test_a_decoy_is_the_beginning_of_a_reply_followed_by_the_answer():

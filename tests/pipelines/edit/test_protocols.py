@@ -90,7 +90,7 @@ def test_a_changed_record_seed_or_option_is_edited_again_with_all_after_it(bench
 
 
 def test_a_changed_phrasebook_is_edited_again_though_the_examples_are_the_same(bench):
-    method, made = Method(name="synaptic", options={"steps": 1}), []
+    method, made = Method(name="keyed", options={"steps": 1}), []
     for text in ("who | owner", "who | maker"):
         (path := bench.folder / "attributes.txt").write_text(text)
         options = {"attributes": path, "same_subject": 0, "contexts": "sequential"}
