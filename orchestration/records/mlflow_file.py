@@ -17,6 +17,9 @@ from retentia.orchestration.records.mlflow_client import Found, free_name
 from retentia.orchestration.records.mlflow_process import TrackingError
 from retentia.orchestration.store.folder_storage import write_whole
 
+# MLflow's name for the schema that this is tested on. A later one may keep these columns and still
+# want other rows, as in a new table beside them.
+_REVISION = "f4a9b2c7d1e6"
 _COLUMNS = {
     "experiments": "experiment_id name artifact_location lifecycle_stage creation_time "
     "last_update_time workspace",
@@ -47,7 +50,8 @@ ORDER BY start_time DESC, run_uuid
 def has_known_tables(file: Path) -> bool:
     """Any other file is for MLflow's client to make, to write or to refuse."""
     with contextlib.suppress(sqlite3.Error), _connect(file) as records:
-        return all(
+        revisions = records.execute("SELECT version_num FROM alembic_version").fetchall()
+        return revisions == [(_REVISION,)] and all(
             [row[1] for row in records.execute(f"PRAGMA table_info({table})")] == columns.split()
             for table, columns in _COLUMNS.items()
         )

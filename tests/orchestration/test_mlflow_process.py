@@ -5,6 +5,7 @@ import random
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from itertools import compress
 
 import psutil
@@ -137,3 +138,33 @@ def test_the_workspaces_file_gets_the_rows_that_mlflows_client_writes(tmp_path, 
         160,
     )
     assert written == rows_after_random_calls(newer)
+
+
+def test_a_file_of_another_revision_is_left_to_mlflow_although_its_columns_are_known(
+    project, workspace
+):
+    project.with_mlflow_tables()
+    with sqlite3.connect(workspace.mlflow_database) as records:
+        records.execute("UPDATE alembic_version SET version_num = 'later'")
+    with pytest.raises(TrackingError, match="found version later"):
+        Tracking(workspace).create_run("n", "first", 1.0, {})
+    assert records.execute("SELECT * FROM runs").fetchall() == []
+
+
+def test_runs_that_write_at_once_beside_a_reader_share_an_experiment_and_lose_nothing(
+    project, workspace
+):
+    client, _ = project.with_mlflow_tables().mlflow_runs()
+
+    def write(number):
+        tracking = Tracking(workspace)
+        run = tracking.create_run("n", str(number), 1.0, {})
+        for step in range(5):
+            tracking.log(run, points=[("m", step, number + step, 2.0)])
+            assert client.get_run(run).data.metrics == {"m": number + step}
+        return run
+
+    with ThreadPoolExecutor(4) as pool:
+        runs = list(pool.map(write, range(4)))
+    assert len({client.get_run(run).info.experiment_id for run in runs}) == 1
+    assert [len(client.get_metric_history(run, "m")) for run in runs] == [5] * 4
