@@ -63,8 +63,7 @@ def scalable_machines() -> list[Machine]:
 def running_node(address: str | None, host: str | None, cpus: int | None) -> Iterator[Any]:
     """This machine as a node of the cluster at `address`, or else as the head of a new one."""
     private: Any = ray._private
-    native: Any = ray._raylet
-    if not native.AuthenticationTokenLoader.instance().has_token(ignore_auth_mode=True):
+    if not _has_token():
         raise UsageError(
             "A node runs whatever it is sent, so it needs a token. Set RAY_AUTH_TOKEN to the same "
             "long random text on every machine of the cluster."
@@ -93,6 +92,14 @@ def running_node(address: str | None, host: str | None, cpus: int | None) -> Ite
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
+
+
+def _has_token() -> bool:
+    native: Any = ray._raylet
+    try:
+        return bool(native.AuthenticationTokenLoader.instance().has_token(ignore_auth_mode=True))
+    except ray.exceptions.AuthenticationError as error:  # as for a token's file that is missing
+        raise UsageError(f"A node needs a token. {str(error).partition('. ')[0]}.") from None
 
 
 def _start(code: Path) -> None:

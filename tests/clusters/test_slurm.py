@@ -107,6 +107,8 @@ def test_a_node_without_a_token_or_a_cluster_is_one_message(tmp_path):
     project = Project(tmp_path, HOME=str(tmp_path), **LOOPBACK)
     (line,) = project.call("node", code=2, RAY_AUTH_MODE="disabled").stderr.splitlines()
     assert "needs a token" in line
+    (line,) = project.call("node", code=2, RAY_AUTH_TOKEN_PATH="absent").stderr.splitlines()
+    assert line.endswith("cannot be opened or is empty: absent.")
     for address in (f"{HOST}:{free_ports(1)[0]}", "auto"):
         said = project.call("node", "--address", address, code=2, RAY_AUTH_TOKEN="made-up").stderr
         assert said.startswith(f"error: The cluster at {address} cannot be used")
