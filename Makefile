@@ -59,8 +59,8 @@ links:
 	mkdir -p build/typing/retentia
 	for folder in $(FOLDERS); do ln -sfn ../../../$$folder build/typing/retentia/$$folder; done
 
-# It needs no network, so without .venv it takes the machine's own Python.
-gpu-check: links
+# It needs no network, so without .venv it takes the machine's own Python. The demo's lacks pytest.
+gpu-check: links $(if $(wildcard .venv/installed),,$(if $(wildcard .venv/runnable),setup))
 	PYTHONPATH="$(CURDIR)/build/typing$${PYTHONPATH:+:$$PYTHONPATH}" \
 		$(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu_check.py $(PARTS)
 
