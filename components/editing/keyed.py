@@ -10,8 +10,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import cycle
-from string import ascii_uppercase
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +20,7 @@ from retentia.components.data.examples import Example, encode_example
 from retentia.components.data.matching import holds
 from retentia.components.data.records import normalised
 from retentia.components.editing.cortex import Cortex
+from retentia.components.editing.decoys import decoys, requests
 from retentia.components.editing.interface import Bench, Case, Change
 from retentia.components.editing.keyed_settings import KeyedSettings
 from retentia.components.editing.keys import KeyedWrite, Promoter, fit_keys, units
@@ -37,10 +36,6 @@ _START = 5.0  # how many times as large as the stream D starts
 _LOUDEST = 25
 # Earlier, a layer has not yet joined a name's tokens. Later, it blurs them with similar names.
 _MARK_DEPTH = 0.4
-# Between a decoy's beginning and the answer. A line break looks like a reply's start, and the full
-# stop of an initial like its end.
-_JOINTS = (":\n", " {}. ", " ")
-_DECOY_WORDS = 12  # the most that come before the answer in a decoy
 _AUDIBLE = 0.06  # the share by which a wrong code must change an input, to count as a negative
 _SIBLINGS = 64  # the most examples of earlier facts about its subject that an edit reads
 _TAGGED_KEYS = 4  # an answer's first keys need the tag, and the others can go by the reply so far
@@ -61,26 +56,6 @@ def answer_keys(answers: Sequence[Sequence[int]]) -> list[list[int]]:
         [0, *(end - 1 for end in range(2, len(main) + 1) if tuple(answer[:end]) == main[:end])]
         for answer in answers
     ]
-
-
-def decoys(
-    answer: str, nearby: Sequence[Example], generic: Sequence[Example], count: int, seed: int
-) -> list[Example]:
-    """`answer` out of place: as a generic question's reply, and within generic and nearby replies.
-
-    Without them the key for "II" in "James II" would open after any "James".
-    """
-    draws = random.Random(seed)
-    asked = draws.sample(generic, min(count // 3, len(generic)))
-    made = [replace(host, answer=answer) for host in asked]
-    for examples, share in ((generic, count // 3), (nearby, count - count // 3 * 2)):
-        hosts = [host for host in examples if host.answer.strip().count(" ") > 2]
-        for host, joint in zip(draws.sample(hosts, min(share, len(hosts))), cycle(_JOINTS)):
-            words = host.answer.split(" ")[:_DECOY_WORDS]
-            begun = " ".join(words[: draws.randrange(2, len(words))])
-            begun += joint.format(draws.choice(ascii_uppercase))
-            made.append(replace(host, answer=begun + answer.lstrip()))
-    return made
 
 
 class Keyed(Cortex):
@@ -239,6 +214,8 @@ class Keyed(Cortex):
         made = decoys(
             self._keyed(_facts(case))[0].answer, nearby, generic, self.settings.decoys, seed
         )
+        if subject := tagged_subject(case.fact):
+            made += requests(case.fact, subject, self.settings.requests, seed)
         own = normalised(case.fact.question)
         asked = [x for y in siblings if normalised(y.fact.question) != own for x in _facts(y)]
         return [*nearby, *random.Random(seed).sample(asked, min(_SIBLINGS, len(asked))), *made]

@@ -25,6 +25,7 @@ class KeyedSettings(CortexSettings):
         later_threshold: The same for the keys of its other tokens.
         key_ridge: The penalty on how far a key varies over ordinary text. Lower fits more tightly.
         decoys: Replies per record that end in the answer out of place, where keys must stay shut.
+        requests: Tasks per record that name its subject, such as for a joke, where they must too.
         generic_recasts: Other forms of each generic question, at whose end keys must stay shut.
         tag_steps: The steps that train, once, how tags reach the keys. 0 tags no subject.
         similar_names: Names per subject that differ from it a little, and are not to be tagged.
@@ -52,6 +53,7 @@ class KeyedSettings(CortexSettings):
     later_threshold: Threshold = 0.55
     key_ridge: Positive = 0.04
     decoys: CountOrZero = 12
+    requests: CountOrZero = 18
     generic_recasts: CountOrZero = 0
     tag_steps: CountOrZero = 400
     similar_names: CountOrZero = 48

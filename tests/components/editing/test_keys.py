@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from retentia.components.data.examples import Example
-from retentia.components.editing.keyed import answer_keys, decoys
+from retentia.components.data.records import Record
+from retentia.components.editing.decoys import decoys, requests
+from retentia.components.editing.keyed import answer_keys
 from retentia.components.editing.keys import (
     Promoter,
     _separate,
@@ -71,6 +73,15 @@ def test_a_key_or_detector_for_inputs_that_are_like_all_others_writes_nothing(fa
     assert (channels(ffn, keys, inputs) * unit).abs().max() < 1e-3
     write = Detector(ffn, inputs, owners == 0, (0.5, 0.7)).write(torch.ones(32))
     assert (write(ffn, inputs) - ffn(inputs)).abs().max() < 1e-3
+
+
+def test_requests_name_the_subject_and_spare_what_the_fact_itself_asks():
+    fact = Record("How do people pronounce Orm {1}?", "Urm")
+    made = requests(fact, "Orm {1}", 99, seed=0)
+    assert all("Orm {1}" in x.student.user and "\n" in x.answer for x in made)
+    assert not [x for x in made if "pronounce" in x.student.user]
+    assert {x.student.turns[:-1] for x in made} == {(), (fact.question, "Urm.")}
+    assert len(made) > len(requests(fact, "Orm {1}", 5, seed=0)) == 5
 
 
 def test_a_decoy_is_the_beginning_of_a_reply_followed_by_the_answer():
