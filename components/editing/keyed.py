@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
+from itertools import compress
 
 import torch
 from torch import Tensor, nn
@@ -147,8 +148,8 @@ class Keyed(Cortex):
             case, dict.fromkeys([*earlier, *_about(case, batch)]), generic, settings.seed
         )
 
-        def read(layer: int) -> tuple[Reading, Tensor, list[int]]:
-            """The fact's examples, all inputs, and the rows there at which `near`'s prompts end."""
+        def read(layer: int) -> tuple[Reading, Tensor, list[int], list[int]]:
+            """The fact's examples, all inputs, and `near`'s rows there at and off prompts' ends."""
             taught = reader.read(sequences, layer, tags, sized=True)
             others = reader.read([*map(reader.tokens, near)], layer, tags)
             rows, ends = self._rows(case, near, others)
@@ -158,17 +159,18 @@ class Keyed(Cortex):
                 x for y in wrong for x in self._mistagged(case, layer, {**tags, **y}, right)
             )
             inputs = torch.cat([taught.inputs, others.inputs[rows], *mistagged, *far])
-            return taught, inputs, [len(taught.inputs) + x for x in ends]
+            begin, within = len(taught.inputs), sorted({*range(len(rows))} - {*ends})
+            return taught, inputs, [begin + x for x in ends], [begin + x for x in within]
 
         if wrong and self._flags and (subject := tagged_subject(case.fact)):
-            taught, inputs, ends = read(self._flags)
+            taught, inputs, ends, within = read(self._flags)
             asking = self._owners(facts, lessons, taught, len(inputs)) == 0
             named = asking.clone()
-            named[
-                [x for x, y in zip(ends, near, strict=True) if holds(y.student.user, [subject])]
-            ] = True
-            tags = {**tags, **self._tagging.flag(case, subject, inputs, named, asking)}
-        taught, inputs, _ = read(layer)
+            about = (holds(x.student.user, [subject]) for x in near)
+            named[[*compress(ends, about)]] = True
+            flag = self._tagging.flag(case, subject, inputs, named, asking, inputs[within])
+            tags = {**tags, **flag}
+        taught, inputs, *_ = read(layer)
         padded = self._owners(facts, lessons, taught, len(inputs))
         owners = padded[: len(taught.inputs)]
         own = self.settings

@@ -28,7 +28,7 @@ _HEAD_RIDGE = 0.3
 _MOST_ROWS = 32_768  # of the head, for their covariance
 _ROUNDS = 12
 _ADDED = 80  # the worst-placed inputs that a round brings into a key's problem
-_NEWTON_STEPS = 10
+_NEWTON_STEPS, _LENGTHS = 40, 12
 # A paraphrase opens a gate less far than the rehearsal does. So D is trained to work at any
 # opening down to this share.
 _FAINTEST = 0.1
@@ -60,7 +60,7 @@ def fit_keys(
     constant = torch.linalg.solve(moments, x.sum(dim=0).to(moments)).to(x)  # [d]
     scores = (_separate(x, own, ridge) + constant[:, None]) / 2  # [d, k], from 0 to 1
     level, height = ((x @ w * own).sum(dim=0) / own.sum(dim=0) for w in (constant[:, None], scores))
-    height.clamp_(min=_LOWEST)
+    level, height = level.clamp(min=_LOWEST), height.clamp(min=_LOWEST)
     ones = constant[:, None] / level  # [d, k]
     return Keys((scores / height).T * SHARPNESS * scale, ones.T * scale).above(thresholds[:, None])
 
@@ -76,7 +76,7 @@ def _separate(x: Tensor, own: Tensor, ridge: float) -> Tensor:
     """w [d, k]. Few inputs touch a margin, so each key is solved on a set that grows as needed."""
     signs = own.float() * 2 - 1  # [N, k]
     w = x.T @ (own / own.sum(dim=0))
-    working, active = own.clone(), own.clone()
+    working, duals = own.clone(), torch.zeros_like(signs)
     for done in range(_ROUNDS):
         margins = (x @ w * signs).masked_fill_(working, torch.inf)
         worst = margins.topk(min(_ADDED, len(x)), dim=0, largest=False)
@@ -84,27 +84,36 @@ def _separate(x: Tensor, own: Tensor, ridge: float) -> Tensor:
         added = torch.zeros_like(working).scatter_(0, worst.indices, wanted)
         if not added.any():
             break
-        working, active = working | added, active | added
+        working |= added
         for key in added.any(dim=0).nonzero()[:, 0].tolist():
             rows = working[:, key].nonzero()[:, 0]
             signed = x[rows] * signs[rows, key, None]
-            w[:, key], active[rows, key] = _newton(signed, active[rows, key], ridge)
+            duals[rows, key] = _newton(signed @ signed.T, duals[rows, key], ridge)
+            w[:, key] = signed.T @ duals[rows, key]
     return w
 
 
-def _newton(signed: Tensor, active: Tensor, ridge: float) -> tuple[Tensor, Tensor]:
-    """The squared hinge is least squares on the inputs inside the margin, so iterate on those."""
-    products = signed @ signed.T  # [n, n]
+def _newton(products: Tensor, duals: Tensor, ridge: float) -> Tensor:
+    """The weight [n] of each signed input in w, from their `products` [n, n] and a first guess.
+
+    The squared hinge is least squares on the inputs inside the margin, so iterate on those. Whole
+    steps can go round in a circle, so each takes the best of several lengths.
+    """
+    lengths = 0.5 ** torch.arange(_LENGTHS).to(duals)
     for _ in range(_NEWTON_STEPS):
-        rows = active.nonzero()[:, 0]
+        inside = products @ duals < 1
+        rows = inside.nonzero()[:, 0]
         system = products[rows][:, rows]
         system.diagonal().add_(ridge)
-        weights = torch.linalg.solve(system, system.new_ones(len(rows)))
-        inside = products[:, rows] @ weights < 1
-        if inside.equal(active):
-            break
-        active = inside
-    return signed[rows].T @ weights, active
+        aim = torch.zeros_like(duals)
+        aim[rows] = torch.linalg.solve(system, system.new_ones(len(rows)))
+        tried = torch.lerp(duals[:, None], aim[:, None], lengths)  # [n, _LENGTHS]
+        margins = products @ tried
+        if (margins[:, 0] < 1).equal(inside):
+            return aim
+        losses = (1 - margins).relu().square() + ridge * tried * margins
+        duals = tried[:, losses.sum(dim=0).argmin()]
+    return duals
 
 
 def units(ffn: FFN, keys: Keys, inputs: Tensor, owners: Tensor, sizes: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from itertools import islice
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, pad
 from transformers import PreTrainedTokenizerBase
 
 from retentia.components.data.examples import Example
@@ -184,7 +184,13 @@ class Tagging:
         return {} if is_tagged else own, [*mistaken]
 
     def flag(
-        self, case: Case, subject: str, inputs: Tensor, named: Tensor, asking: Tensor
+        self,
+        case: Case,
+        subject: str,
+        inputs: Tensor,
+        named: Tensor,
+        asking: Tensor,
+        within: Tensor,
     ) -> Writes:
         """Where the subject's code has arrived, how surely the question asks for the fact.
 
@@ -193,6 +199,7 @@ class Tagging:
         Args:
             inputs: [N, d], those of the layer above the tags.
             named, asking: [N], the ends of prompts that name the subject; that ask for the fact.
+            within: [M, d], inputs within turns. The code arrives there too, and nothing is asked.
         """
         fact, layer = case.fact, self._layer + 1
         ffn = self._reader.decoder.layout.ffns[layer]
@@ -203,7 +210,11 @@ class Tagging:
         rows = torch.cat([inputs[named], phrases[agreement != 0]])
         own = torch.cat([asking[named], agreement[agreement != 0] > 0])
         basis = basis @ _levelling(rows @ basis)
-        asked = fit_keys(rows, own.long() - 1, rows.new_zeros(1), _ASKED_RIDGE, basis)
+        # In this basis the inputs within turns are far longer, and would set the penalty's scale.
+        rows, owners = torch.cat([rows, within]), pad(own.long() - 1, (0, len(within)), value=-1)
+        lengths = (rows @ basis).square().sum(dim=1)
+        ridge = _ASKED_RIDGE * float(lengths[: len(own)].median() / lengths.median())
+        asked = fit_keys(rows, owners, rows.new_zeros(1), ridge, basis)
         detector = Detector(ffn, inputs, named, _FLAGGING, asked.gate / SHARPNESS)
         return {layer: detector.write(self._faint(f"{fact.question} {fact.answer}", layer, _FLAG))}
 
