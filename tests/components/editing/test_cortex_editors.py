@@ -244,9 +244,9 @@ def about(record, question, answer, subject="Orm"):
     return Case(record, Record(question, answer, subject=subject), (*own.examples, *nearby))
 
 
-# A narrow random model has no room for many more negatives than these.
+# A narrow random model has no room for the requests among its negatives.
 TAGGED = KeyedSettings(
-    steps=20, key_ridge=1e-4, tag_steps=6, similar_names=12, requests=2, layers="3:"
+    steps=20, key_ridge=1e-4, tag_steps=6, similar_names=12, requests=0, layers="3:"
 )
 FOUNDER, RULER = about(0, "Who founded Orm?", "Mi"), about(1, "Who rules Orm now?", "Tz")
 

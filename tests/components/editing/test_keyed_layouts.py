@@ -12,6 +12,7 @@ from retentia.components.editing.interface import Bench
 from retentia.components.editing.keyed import Keyed
 from retentia.components.editing.layer_reader import LayerReader
 from retentia.components.editing.protocols import EditLog
+from retentia.components.editing.tags import Tagging
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import merge_delta
 from retentia.components.models.folder import load_model
@@ -126,6 +127,16 @@ def test_a_flag_tells_the_phrasebook_s_wordings_of_its_fact_from_those_of_anothe
         return founded.min() - funded.max()
 
     assert gap(Phrasebook()) < 0 < gap(BOOK)
+
+
+def test_flags_are_fitted_against_requests_and_against_the_tokens_within_turns(monkeypatch):
+    seen, flag = [], Tagging.flag
+    monkeypatch.setattr(Tagging, "flag", lambda *x: seen.append(x[-3:]) or flag(*x))
+    for count in (0, 2):
+        taught(deep("llama"), steps=1, requests=count)
+    (named, asking, within), (more_named, same_asking, more_within) = seen
+    assert (more_named.sum(), same_asking.sum()) == (named.sum() + 2, asking.sum())
+    assert len(more_within) > len(within) > 0
 
 
 def test_an_activation_that_never_shuts_is_refused():

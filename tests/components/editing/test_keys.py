@@ -2,6 +2,7 @@ import re
 
 import pytest
 import torch
+from torch.nn.functional import normalize
 
 from retentia.components.data.examples import Example
 from retentia.components.data.records import Record
@@ -31,23 +32,32 @@ def clusters(seed):
     return inputs + 3, owners
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_the_working_set_reaches_the_minimum_of_the_whole_problem(seed):
-    inputs, owners = clusters(seed)
-    x, own = inputs / 22, owners[:, None] == torch.arange(3)
+def overlapping(seed):
+    """Three inputs that are like the rest, on which whole Newton steps go round in a circle."""
+    x = torch.randn(400, 24, generator=torch.Generator().manual_seed(seed))
+    return normalize(x * torch.logspace(0, -2, 24) + 0.1, dim=1), torch.arange(400)[:, None] < 3
 
+
+@pytest.mark.parametrize(
+    ("x", "own", "ridge"),
+    [
+        *((x / 22, y[:, None] == torch.arange(3), 0.05) for x, y in map(clusters, range(3))),
+        *((*overlapping(seed), 1e-4) for seed in (0, 1)),
+    ],
+)
+def test_the_working_set_reaches_the_minimum_of_the_whole_problem(x, own, ridge):
     def objective(w):
-        return (1 - x @ w * (own * 2 - 1)).relu().square().sum() + 0.05 * w.square().sum()
+        return (1 - x @ w * (own * 2 - 1)).relu().square().sum() + ridge * w.square().sum()
 
     def closure():
         optimizer.zero_grad()
         (loss := objective(slow)).backward()
         return loss
 
-    slow = torch.zeros(48, 3, requires_grad=True)
+    slow = torch.zeros(x.shape[1], own.shape[1], requires_grad=True)
     optimizer = torch.optim.LBFGS([slow], max_iter=500, line_search_fn="strong_wolfe")
     optimizer.step(closure)
-    assert objective(_separate(x, own, 0.05)) <= 1.02 * objective(slow)
+    assert objective(_separate(x, own, ridge)) <= 1.02 * objective(slow)
 
 
 @pytest.mark.parametrize("seed", range(3))
