@@ -123,7 +123,7 @@ def test_facts_of_an_earlier_stage_are_scored_after_a_sequence_on_top_of_it(benc
 
 def test_a_sequence_is_scored_by_edit_and_age_and_resumes_bit_for_bit(bench):
     # A model of 32 dimensions has no room for tags, or for a key that holds in any chat.
-    keys = {"key_ridge": 1e-3, "layers": "-1:", "steps": 40, "tag_steps": 0}
+    keys = {"key_ridge": 1e-3, "layers": "-1:", "steps": 40, "tag_steps": 0, "requests": 0}
     method, bare = Method(name="keyed", options=keys), {"chats": None, "recasts": 0}
     options = {"method": method, "score_every": 1}
     first = rehearsed(bench, RIVER, contexts="sequential", **bare)
