@@ -24,7 +24,7 @@ from retentia.components.editing.cortex import Cortex
 from retentia.components.editing.decoys import decoys, requests
 from retentia.components.editing.interface import Bench, Case, Change
 from retentia.components.editing.keyed_settings import KeyedSettings
-from retentia.components.editing.keys import KeyedWrite, Promoter, fit_keys, units
+from retentia.components.editing.keys import KeyedWrite, Promoter, fit_keys, side_by_side, units
 from retentia.components.editing.layer_reader import LayerReader, Reading, Writes
 from retentia.components.editing.protocols import EditLog
 from retentia.components.editing.tags import Tagging, tagged_subject
@@ -144,9 +144,8 @@ class Keyed(Cortex):
             entries = reader.load(sequences)
             targets = compute_targets(self.decoder, [*lessons.values()], settings, known=entries)
             usual = reader.read(sequences[:1], layer, {}, sized=True).sizes[-1]
-        near = self._near(
-            case, dict.fromkeys([*earlier, *_about(case, batch)]), generic, settings.seed
-        )
+        siblings = _others(case, dict.fromkeys([*earlier, *_about(case, batch)]))
+        near = self._near(case, siblings, generic, settings.seed)
 
         def read(layer: int) -> tuple[Reading, Tensor, list[int], list[int]]:
             """The fact's examples, all inputs, and `near`'s rows there at and off prompts' ends."""
@@ -162,14 +161,24 @@ class Keyed(Cortex):
             begin, within = len(taught.inputs), sorted({*range(len(rows))} - {*ends})
             return taught, inputs, [begin + x for x in ends], [begin + x for x in within]
 
+        flag = thread = None
+
+        def flagged(gain: float) -> Writes:
+            gains = {x: y for x, y in ((flag, gain), (thread, 1)) if x}
+            if not (gains and self._flags):
+                return tags
+            return {**tags, self._flags: side_by_side(self.decoder.layout.ffns[self._flags], gains)}
+
         if wrong and self._flags and (subject := tagged_subject(case.fact)):
             taught, inputs, ends, within = read(self._flags)
-            asking = self._owners(facts, lessons, taught, len(inputs)) == 0
+            owners = self._owners(facts, lessons, taught, len(inputs))
+            asking = owners == 0
             named = asking.clone()
             about = (holds(x.student.user, [subject]) for x in near)
             named[[*compress(ends, about)]] = True
             flag = self._tagging.flag(case, subject, inputs, named, asking, inputs[within])
-            tags = {**tags, **flag}
+            thread = self._tagging.thread(case.fact, inputs, owners > 0)
+        tags = flagged(1)
         taught, inputs, *_ = read(layer)
         padded = self._owners(facts, lessons, taught, len(inputs))
         owners = padded[: len(taught.inputs)]
@@ -182,7 +191,9 @@ class Keyed(Cortex):
         sizes = taught.sizes.minimum(_LOUDEST * usual)
         unit = units(self._ffn, keys, taught.inputs, owners, sizes)
         write = KeyedWrite(self._ffn, keys, unit, _START * self._promote(self._answer(facts)))
-        writes = {reader.first: _Unwritten(), **tags, layer: write}
+        # Each flag of a subject is one more chance to spill, so they share the reach.
+        louder = flagged(1 + own.reach / (1 + len(siblings)))
+        writes = {reader.first: _Unwritten(), **louder, layer: write}
         modules = nn.ModuleDict({str(index): module for index, module in writes.items()})
         spelt = [lessons[example] for example in self._keyed(facts)]
         reporter = self.bench.reporter if len(batch) == 1 else EditLog(self.bench.reporter.device)
@@ -218,8 +229,7 @@ class Keyed(Cortex):
         )
         if subject := tagged_subject(case.fact):
             made += requests(case.fact, subject, self.settings.requests, seed)
-        own = normalised(case.fact.question)
-        asked = [x for y in siblings if normalised(y.fact.question) != own for x in _facts(y)]
+        asked = [x for y in siblings for x in _facts(y)]
         return [*nearby, *random.Random(seed).sample(asked, min(_SIBLINGS, len(asked))), *made]
 
     def _rows(
@@ -274,6 +284,11 @@ def _about(case: Case, cases: Iterable[Case]) -> list[Case]:
     return [
         x for x, subject in subjects if own and subject and normalised(subject) == normalised(own)
     ]
+
+
+def _others(case: Case, cases: Iterable[Case]) -> list[Case]:
+    """Those that ask another question."""
+    return [x for x in cases if normalised(x.fact.question) != normalised(case.fact.question)]
 
 
 def _joined(deltas: Sequence[Delta]) -> Delta:

@@ -23,6 +23,8 @@ class KeyedSettings(CortexSettings):
         threshold: Where the key of an answer's first token opens, between the examples that are
             to stay (0) and the fact's (1). Lower reaches more paraphrases, and more neighbours.
         later_threshold: The same for the keys of its other tokens.
+        reach: The share by which a flag is louder than the keys expect, as a new wording or small
+            talk makes it faint. It too reaches more neighbours, so a subject's facts share it.
         key_ridge: The penalty on how far a key varies over ordinary text. Lower fits more tightly.
         decoys: Replies per record that end in the answer out of place, where keys must stay shut.
         requests: Tasks per record that name its subject, such as for a joke, where they must too.
@@ -51,7 +53,8 @@ class KeyedSettings(CortexSettings):
 
     threshold: Threshold = 0.52
     later_threshold: Threshold = 0.55
-    key_ridge: Positive = 0.04
+    reach: Annotated[float, Bounds("a share from 0 to 1", ge=0, le=1)] = 0.3
+    key_ridge: Positive = 0.12
     decoys: CountOrZero = 12
     requests: CountOrZero = 18
     generic_recasts: CountOrZero = 0

@@ -7,7 +7,7 @@ A key separates the FFN's inputs where it is to open (y = 1) from all others (y 
 An FFN has no bias, so the threshold is taken against c·x, where c is fitted to give 1 everywhere.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -44,15 +44,22 @@ class Keys(NamedTuple):
 
 
 def fit_keys(
-    inputs: Tensor, owners: Tensor, thresholds: Tensor, ridge: float, basis: Tensor | None = None
+    inputs: Tensor,
+    owners: Tensor,
+    thresholds: Tensor,
+    ridge: float,
+    basis: Tensor | None = None,
+    typical: int | None = None,
 ) -> Keys:
     """From `inputs` [N, d], the key that owns each or −1 [N], and `thresholds` [k] below 1.
 
-    With a `basis` [d, d], the penalty is on the keys of `inputs @ basis`.
+    With a `basis` [d, d], the penalty is on the keys of `inputs @ basis`. Its scale is set by the
+    first `typical` inputs, or by all.
     """
     if basis is not None:
-        return Keys(*(x @ basis.T for x in fit_keys(inputs @ basis, owners, thresholds, ridge)))
-    scale = inputs.square().sum(dim=1).median().rsqrt()
+        keys = fit_keys(inputs @ basis, owners, thresholds, ridge, typical=typical)
+        return Keys(*(x @ basis.T for x in keys))
+    scale = inputs[:typical].square().sum(dim=1).median().rsqrt()
     x = inputs * scale  # of about unit length, so that one ridge suits every model
     own = owners[:, None] == torch.arange(len(thresholds), device=x.device)  # [N, k]
     moments = (x.T @ x).to("cpu" if x.is_mps else x.device).double()  # MPS has no float64
@@ -150,6 +157,13 @@ class KeyedWrite(nn.Module):
         )
         matrices = rows | {"down_proj": self.down * self.unit}
         return {f"{name}.channels": matrix for name, matrix in matrices.items()}
+
+
+def side_by_side(ffn: FFN, gains: Mapping[KeyedWrite, float]) -> KeyedWrite:
+    """The channels of several finished writes, each so many times as loud."""
+    parts = ((x.gate, x.up, x.unit * gain, x.down.T) for x, gain in gains.items())
+    gate, up, unit, down = map(torch.cat, zip(*parts, strict=True))
+    return KeyedWrite(ffn, Keys(gate, up), unit, down.T).requires_grad_(False)
 
 
 class Promoter:

@@ -6,7 +6,8 @@ tells it exactly. So that token gets a tag with the subject's random code, for a
 
 A tag is loud, so it is added late, where it harms few layers. But late layers have forgotten which
 token they are at. So a key in an early layer knows the name and leaves a faint mark for them.
-Where the code arrives, a flag passes on how surely the question asks for the fact.
+Where the code arrives, a flag passes on how surely the question asks for the fact, and a thread
+runs along its answer.
 """
 
 import random
@@ -21,7 +22,7 @@ from torch.nn.functional import normalize, pad
 from transformers import PreTrainedTokenizerBase
 
 from retentia.components.data.examples import Example
-from retentia.components.data.phrasebook import WORDINGS, Phrasebook
+from retentia.components.data.phrasebook import PROMPTS, Phrasebook
 from retentia.components.data.records import Record, normalised
 from retentia.components.data.wording import find_names, find_subject, similar_names, whole
 from retentia.components.editing.carrier import (
@@ -47,9 +48,9 @@ from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.ffn import FFN, read_matrices
 from retentia.components.models.packing import shared_length
 
-_MARK, _FLAG = 0.5, 0.35  # their lengths, in that of the stream
-# Between these scores of its key, a mark, a tag and a flag rise to their full size.
-_MARKING, _TAGGING, _FLAGGING = (0.57, 0.71), (0.42, 0.58), (0.4, 0.6)
+_MARK, _FLAG, _THREAD = 0.5, 0.35, 0.2  # their lengths, in that of the stream
+# Between these scores of its key, a mark, a tag, a flag and a thread rise to their full size.
+_MARKING, _TAGGING, _FLAGGING, _THREADING = (0.57, 0.71), (0.42, 0.58), (0.4, 0.6), (0.38, 0.54)
 _RIDGE, _COARSE_RIDGE, _ASKED_RIDGE = 0.05, 1.0, 0.03
 _OPENINGS, _REPEATS = 8, 3  # earlier turns that name the subject, and the questions after each
 _REPLIES = ("Yes.", "In 1984.", "I am not sure about that.")  # to those turns
@@ -103,13 +104,14 @@ class Detector:
         rise: tuple[float, float],
         up: Tensor | None = None,
         basis: Tensor | None = None,
+        ridge: float = _RIDGE,
     ) -> None:
         """From the FFN's `inputs` [N, d], at which of them [N] it is to open, and their `basis`."""
 
         def classifier(ridge: float) -> Keys:
             return fit_keys(inputs, own.long() - 1, inputs.new_zeros(1), ridge, basis)
 
-        fine = classifier(_RIDGE)
+        fine = classifier(ridge)
         gates = torch.cat([fine.above(threshold).gate for threshold in rise])
         level = classifier(_COARSE_RIDGE).gate / SHARPNESS if up is None else fine.up
         weights = inputs.new_tensor([1 - rise[0], rise[1] - 1])
@@ -191,7 +193,7 @@ class Tagging:
         named: Tensor,
         asking: Tensor,
         within: Tensor,
-    ) -> Writes:
+    ) -> KeyedWrite | None:
         """Where the subject's code has arrived, how surely the question asks for the fact.
 
         One classifier for both would trade the one against the other. A product does not.
@@ -204,7 +206,7 @@ class Tagging:
         fact, layer = case.fact, self._layer + 1
         ffn = self._reader.decoder.layout.ffns[layer]
         if "gate_proj" not in read_matrices(ffn) or asking[named].all():
-            return {}
+            return None
         phrases, basis = self._phrases(case.phrasebook)
         agreement = inputs.new_tensor(case.phrasebook.agreement(fact.question, subject))
         rows = torch.cat([inputs[named], phrases[agreement != 0]])
@@ -212,20 +214,31 @@ class Tagging:
         basis = basis @ _levelling(rows @ basis)
         # In this basis the inputs within turns are far longer, and would set the penalty's scale.
         rows, owners = torch.cat([rows, within]), pad(own.long() - 1, (0, len(within)), value=-1)
-        lengths = (rows @ basis).square().sum(dim=1)
-        ridge = _ASKED_RIDGE * float(lengths[: len(own)].median() / lengths.median())
-        asked = fit_keys(rows, owners, rows.new_zeros(1), ridge, basis)
+        asked = fit_keys(rows, owners, rows.new_zeros(1), _ASKED_RIDGE, basis, typical=len(own))
         detector = Detector(ffn, inputs, named, _FLAGGING, asked.gate / SHARPNESS)
-        return {layer: detector.write(self._faint(f"{fact.question} {fact.answer}", layer, _FLAG))}
+        return detector.write(self._faint(f"{fact.question} {fact.answer}", layer, _FLAG))
+
+    def thread(self, fact: Record, inputs: Tensor, answering: Tensor) -> KeyedWrite | None:
+        """A sign at each token of the answer, where its keys would else go by the last few words.
+
+        Args:
+            inputs, answering: [N, d], those of the layer above the tags; [N], the answer's own.
+        """
+        if not answering.any():
+            return None
+        layer = self._layer + 1
+        ffn, basis = self._reader.decoder.layout.ffns[layer], self._reader.generic_basis(layer)
+        detector = Detector(ffn, inputs, answering, _THREADING, basis=basis, ridge=_COARSE_RIDGE)
+        return detector.write(self._faint(f"{fact.answer} {fact.question}", layer, _THREAD))
 
     def _read_phrases(self, book: Phrasebook) -> tuple[Tensor, Tensor]:
         """Its inputs [N, d], and a basis that shrinks what varies among one attribute's prompts."""
-        phrases = self._reader.prompt_ends(book.prompts(), self._layer + 1)
+        phrases = self._reader.prompt_ends(book.prompts, self._layer + 1)
         if not len(phrases):
             return phrases, torch.eye(phrases.shape[1]).to(phrases)
-        groups = phrases.unflatten(0, (-1, WORDINGS))
+        groups = phrases.unflatten(0, (-1, PROMPTS))
         within = groups - groups.mean(dim=1, keepdim=True)
-        return phrases, whitening(within.flatten(0, 1), floor=1)
+        return phrases, whitening(within.flatten(0, 1), floor=0.1)
 
     def _faint(self, name: str, layer: int, share: float) -> Tensor:
         direction = self._random(name, len(self._quiet)).to(self._quiet) @ self._quiet
