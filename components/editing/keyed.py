@@ -5,12 +5,9 @@ answer up where Cortex trains a write. The fact's subject is tagged, and a key o
 token of the answer is due. The keys give G and U, and only D is left to distil.
 """
 
-import random
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from itertools import compress
 
 import torch
 from torch import Tensor, nn
@@ -21,11 +18,16 @@ from retentia.components.data.examples import Example, encode_example
 from retentia.components.data.matching import holds
 from retentia.components.data.records import normalised
 from retentia.components.editing.cortex import Cortex
-from retentia.components.editing.decoys import decoys, requests
 from retentia.components.editing.interface import Bench, Case, Change
+from retentia.components.editing.key_examples import (
+    KeyExamples,
+    fact_examples,
+    near_examples,
+    spelt_examples,
+)
 from retentia.components.editing.keyed_settings import KeyedSettings
 from retentia.components.editing.keys import KeyedWrite, Promoter, fit_keys, side_by_side, units
-from retentia.components.editing.layer_reader import LayerReader, Reading, Writes
+from retentia.components.editing.layer_reader import LayerReader, Writes
 from retentia.components.editing.protocols import EditLog
 from retentia.components.editing.tags import Tagging, tagged_subject
 from retentia.components.models.delta import Delta, merge_delta, merged
@@ -37,26 +39,6 @@ _START = 5.0  # how many times as large as the stream D starts
 _LOUDEST = 25
 # Earlier, a layer has not yet joined a name's tokens. Later, it blurs them with similar names.
 _MARK_DEPTH = 0.4
-_AUDIBLE = 0.06  # the share by which a wrong code must change an input, to count as a negative
-_SIBLINGS = 64  # the most examples of earlier facts about its subject that an edit reads
-_TAGGED_KEYS = 4  # an answer's first keys need the tag, and the others can go by the reply so far
-
-
-def commonest(answers: Sequence[Sequence[int]]) -> tuple[int, ...]:
-    return Counter(map(tuple, answers)).most_common(1)[0][0]
-
-
-def answer_keys(answers: Sequence[Sequence[int]]) -> list[list[int]]:
-    """For each token of each answer, its key. Answers share the keys of a common beginning.
-
-    Only the commonest answer gets keys, so another one's list ends where it departs from that.
-    The first key is every answer's, since its question asks for the fact all the same.
-    """
-    main = commonest(answers)
-    return [
-        [0, *(end - 1 for end in range(2, len(main) + 1) if tuple(answer[:end]) == main[:end])]
-        for answer in answers
-    ]
 
 
 class Keyed(Cortex):
@@ -91,7 +73,7 @@ class Keyed(Cortex):
 
     def edit(self, cases: Sequence[Case], generic: Sequence[Example]) -> Change:
         """A batch is a sequence in which each fact also knows the later ones about its subject."""
-        cases, deltas = [case for case in cases if _facts(case)], []
+        cases, deltas = [case for case in cases if fact_examples(case)], []
         remembered = self.replay.queries, self._taught
         try:
             with merged(self.bench.model, {}, even=False):  # which puts the weights back
@@ -110,7 +92,11 @@ class Keyed(Cortex):
     def remember(self, cases: Sequence[Case], change: Change) -> None:
         super().remember(cases, change)
         again = (change.reread or (lambda: change)) if len(cases) == 1 else None
-        own = {normalised(x.fact.question): (x, again) for x in cases if change.delta and _facts(x)}
+        own = {
+            normalised(x.fact.question): (x, again)
+            for x in cases
+            if change.delta and fact_examples(x)
+        }
         self._taught = self._taught | own
 
     def _undoing(self, case: Case) -> Delta:
@@ -125,7 +111,7 @@ class Keyed(Cortex):
     def _write(self, case: Case, batch: Sequence[Case], generic: Sequence[Example]) -> Delta:
         """Fit the keys, then distil into D. As they stay shut elsewhere, steps need facts alone."""
         settings, reader, layer = self.settings_for([case]), self._reader, self._layer
-        facts, replayed = _facts(case), self.replay.targets([case.fact])
+        facts, replayed = fact_examples(case), self.replay.targets([case.fact])
         # A teacher's likeliest token is the one that it wrote, so it need not be asked again.
         lessons = {x: self.lesson(replace(x, given=x.given or settings.top_k == 1)) for x in facts}
         sequences, kept = (
@@ -145,122 +131,46 @@ class Keyed(Cortex):
             targets = compute_targets(self.decoder, [*lessons.values()], settings, known=entries)
             usual = reader.read(sequences[:1], layer, {}, sized=True).sizes[-1]
         siblings = _others(case, dict.fromkeys([*earlier, *_about(case, batch)]))
-        near = self._near(case, siblings, generic, settings.seed)
-
-        def read(layer: int) -> tuple[Reading, Tensor, list[int], list[int]]:
-            """The fact's examples, all inputs, and `near`'s rows there at and off prompts' ends."""
-            taught = reader.read(sequences, layer, tags, sized=True)
-            others = reader.read([*map(reader.tokens, near)], layer, tags)
-            rows, ends = self._rows(case, near, others)
-            far = reader.generic_inputs(generic, layer), reader.read(kept, layer, tags).inputs
-            right = {x: taught.inputs[y] for x, y in zip(lessons, taught.nodes, strict=True)}
-            mistagged = (
-                x for y in wrong for x in self._mistagged(case, layer, {**tags, **y}, right)
-            )
-            inputs = torch.cat([taught.inputs, others.inputs[rows], *mistagged, *far])
-            begin, within = len(taught.inputs), sorted({*range(len(rows))} - {*ends})
-            return taught, inputs, [begin + x for x in ends], [begin + x for x in within]
-
-        flag = thread = None
-
-        def flagged(gain: float) -> Writes:
-            gains = {x: y for x, y in ((flag, gain), (thread, 1)) if x}
-            if not (gains and self._flags):
-                return tags
-            return {**tags, self._flags: side_by_side(self.decoder.layout.ffns[self._flags], gains)}
-
-        if wrong and self._flags and (subject := tagged_subject(case.fact)):
-            taught, inputs, ends, within = read(self._flags)
-            owners = self._owners(facts, lessons, taught, len(inputs))
-            asking = owners == 0
-            named = asking.clone()
-            about = (holds(x.student.user, [subject]) for x in near)
-            named[[*compress(ends, about)]] = True
-            flag = self._tagging.flag(case, subject, inputs, named, asking, inputs[within])
-            thread = self._tagging.thread(case.fact, inputs, owners > 0)
-        tags = flagged(1)
-        taught, inputs, *_ = read(layer)
-        padded = self._owners(facts, lessons, taught, len(inputs))
-        owners = padded[: len(taught.inputs)]
-        own = self.settings
-        thresholds = [own.threshold] + [own.later_threshold] * int(owners.max())
-        basis = reader.generic_basis(layer)
-        keys = fit_keys(inputs, padded, inputs.new_tensor(thresholds), own.key_ridge, basis)
+        answer = spelt_examples(case, self._encode)[0].answer
+        near = near_examples(case, answer, siblings, generic, self.settings, settings.seed)
+        examples = KeyExamples(reader, self._encode, case, lessons, near, generic, kept, wrong)
+        flags = self._flagging(case, examples, tags, self._flags if wrong else None)
+        found, own = examples.gather(layer, {**tags, **flags(1)}), self.settings
+        thresholds = [own.threshold] + [own.later_threshold] * int(found.owners.max())
+        inputs, taught, basis = found.inputs, found.taught, reader.generic_basis(layer)
+        keys = fit_keys(inputs, found.owners, inputs.new_tensor(thresholds), own.key_ridge, basis)
 
         # The stream is larger where an earlier key opens too, and D then has to be.
         sizes = taught.sizes.minimum(_LOUDEST * usual)
-        unit = units(self._ffn, keys, taught.inputs, owners, sizes)
-        write = KeyedWrite(self._ffn, keys, unit, _START * self._promote(self._answer(facts)))
+        unit = units(self._ffn, keys, taught.inputs, found.owners[: len(sizes)], sizes)
+        write = KeyedWrite(self._ffn, keys, unit, _START * self._promote(examples.answer))
         # Each flag of a subject is one more chance to spill, so they share the reach.
-        louder = flagged(1 + own.reach / (1 + len(siblings)))
-        writes = {reader.first: _Unwritten(), **louder, layer: write}
+        louder = flags(1 + own.reach / (1 + len(siblings)))
+        writes = {reader.first: _Unwritten(), **tags, **louder, layer: write}
         modules = nn.ModuleDict({str(index): module for index, module in writes.items()})
-        spelt = [lessons[example] for example in self._keyed(facts)]
+        spelt = [lessons[example] for example in examples.spelt]
         reporter = self.bench.reporter if len(batch) == 1 else EditLog(self.bench.reporter.device)
         return distil(self.decoder, spelt, settings, reporter, targets, modules)[0]
 
-    def _answer(self, own: list[Example]) -> tuple[int, ...]:
-        return commonest([self._encode(x).answer for x in own])
+    def _flagging(
+        self, case: Case, examples: KeyExamples, tags: Writes, layer: int | None
+    ) -> Callable[[float], Writes]:
+        """The fact's flag and thread, by how loud the flag is to be."""
+        subject = tagged_subject(case.fact)
+        if not (layer and subject):
+            return lambda _: {}
+        found = examples.gather(layer, tags)
+        inputs, asking = found.inputs, found.owners == 0
+        named = asking.clone()
+        named[[row for row, text in found.ends if holds(text, [subject])]] = True
+        flag = self._tagging.flag(case, subject, inputs, named, asking, inputs[found.within])
+        thread = self._tagging.thread(case.fact, inputs, found.owners > 0)
 
-    def _keyed(self, own: list[Example]) -> list[Example]:
-        """The examples whose answer is the one that the keys spell."""
-        main = self._answer(own)
-        return [x for x in own if tuple(self._encode(x).answer) == main]
+        def writes(gain: float) -> Writes:
+            gains = {x: y for x, y in ((flag, gain), (thread, 1)) if x}
+            return {layer: side_by_side(self.decoder.layout.ffns[layer], gains)} if gains else {}
 
-    def _owners(
-        self, own: list[Example], order: Iterable[Example], taught: Reading, count: int
-    ) -> Tensor:
-        """[count]: the key that each input belongs to, or −1. Those of `taught` come first."""
-        nodes = dict(zip(order, taught.nodes, strict=True))
-        encoded = [self._encode(example) for example in own]
-        owners = torch.full((count,), -1)
-        keys = answer_keys([answer for _, _, answer in encoded])
-        for example, (prompt, _, _), its in zip(own, encoded, keys, strict=True):
-            owners[nodes[example][len(prompt) - 1 :][: len(its)]] = torch.tensor(its)
-        return owners.to(self.decoder.device)
-
-    def _near(
-        self, case: Case, siblings: Iterable[Case], generic: Sequence[Example], seed: int
-    ) -> list[Example]:
-        """The examples near one fact, in which its keys stay shut."""
-        nearby = [example for example in case.examples if example.kind != "fact"]
-        made = decoys(
-            self._keyed(_facts(case))[0].answer, nearby, generic, self.settings.decoys, seed
-        )
-        if subject := tagged_subject(case.fact):
-            made += requests(case.fact, subject, self.settings.requests, seed)
-        asked = [x for y in siblings for x in _facts(y)]
-        return [*nearby, *random.Random(seed).sample(asked, min(_SIBLINGS, len(asked))), *made]
-
-    def _rows(
-        self, case: Case, near: list[Example], reading: Reading
-    ) -> tuple[list[int], list[int]]:
-        """Their nodes that count, and where among those each prompt ends."""
-        opening, ends = self._answer(_facts(case))[:2], []
-        rows: dict[int, int] = {}
-        for example, nodes in zip(near, reading.nodes, strict=True):
-            prompt, _, reply = self._encode(example)
-            # An earlier turn may hold the fact itself, and the original's reply may copy it.
-            copies = example in case.examples and tuple(reply[:2]) == opening
-            begin = len(prompt) - 1 if len(example.student.turns) > 1 else 0
-            for node in nodes[begin : len(prompt) if copies else None].tolist():
-                rows.setdefault(node, len(rows))
-            ends.append(rows[int(nodes[len(prompt) - 1])])
-        return [*rows], ends
-
-    def _mistagged(
-        self, case: Case, layer: int, writes: Writes, right: Mapping[Example, Tensor]
-    ) -> Iterator[Tensor]:
-        """The answer's first inputs, as if its question named another subject, or none.
-
-        Where no code arrives, an input is as the `right` one, and a key could not shun it.
-        """
-        examples = self._keyed(_facts(case))[::3]
-        reading = self._reader.read([*map(self._reader.tokens, examples)], layer, writes)
-        for example, nodes in zip(examples, reading.nodes, strict=True):
-            begin = len(self._encode(example).student) - 1
-            wrong, own = (x[begin:][:_TAGGED_KEYS] for x in (reading.inputs[nodes], right[example]))
-            yield wrong[(wrong - own).norm(dim=1) > _AUDIBLE * own.norm(dim=1)]
+        return writes
 
 
 class _Unwritten(nn.Module):
@@ -271,10 +181,6 @@ class _Unwritten(nn.Module):
 
     def delta(self) -> Delta:
         return {}
-
-
-def _facts(case: Case) -> list[Example]:
-    return [example for example in case.examples if example.kind == "fact"]
 
 
 def _about(case: Case, cases: Iterable[Case]) -> list[Case]:

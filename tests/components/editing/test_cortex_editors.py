@@ -258,8 +258,7 @@ def test_a_subject_is_marked_and_tagged_once_for_all_its_facts(family):
     before, changes = replies(model, *asked, length=1), teach(editor, FOUNDER)
     assert replies(model, *asked, length=1) == before
     changes += teach(editor, RULER)
-    keys = {"5"} if family == "gpt2" else {"4", "5"}  # a flag is a product, which needs a gate
-    assert [{name[0] for name in x.delta} for x in changes] == [{"2", "3"} | keys, keys]
+    assert [{name[0] for name in x.delta} for x in changes] == [set("2345"), set("45")]
     assert answers(model, FOUNDER, RULER) == ["Mi", "Tz"]
 
 

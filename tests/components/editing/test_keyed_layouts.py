@@ -7,7 +7,7 @@ import torch
 
 from retentia.components.data.examples import Example, encode_example
 from retentia.components.data.phrasebook import Phrasebook
-from retentia.components.editing import keyed
+from retentia.components.editing import key_examples, keyed
 from retentia.components.editing.interface import Bench
 from retentia.components.editing.keyed import Keyed
 from retentia.components.editing.layer_reader import LayerReader
@@ -19,6 +19,7 @@ from retentia.components.models.folder import load_model
 from tests.cards import CARD, two_cards
 from tests.components.editing.test_cortex_editors import (
     FOUNDER,
+    RULER,
     TAGGED,
     UNRELATED,
     answers,
@@ -60,8 +61,8 @@ def slow(*values):
         ("lfm2", torch.bfloat16, "3456"),
         slow("qwen4_text", torch.float32, "3456"),
         slow("gemma3_text", torch.float32, "3456"),
-        slow("gpt_neox", torch.bfloat16, "346"),
-        slow("nemotron", torch.float32, "346"),
+        slow("gpt_neox", torch.bfloat16, "3456"),
+        slow("nemotron", torch.float32, "3456"),
         slow("qwen3_next", torch.float32, "3456"),
         slow("granitemoehybrid+experts", torch.bfloat16, "3456"),
         slow("llama4_text", torch.float32, "3456"),
@@ -105,7 +106,7 @@ def test_keys_are_fitted_against_the_answer_as_it_reads_without_its_tag(monkeypa
     model, seen, fitted, fit = deep("llama"), [], [], keyed.fit_keys
     prompt, _, answer = encode_example(tokenizer(), FOUNDER.examples[0])
     model.model.layers[6].mlp.register_forward_pre_hook(lambda _, x: seen.append(x[0][0]))
-    monkeypatch.setattr(keyed, "_AUDIBLE", 0)  # a random model carries a code only faintly
+    monkeypatch.setattr(key_examples, "_AUDIBLE", 0)  # a random model carries a code only faintly
     monkeypatch.setattr(keyed, "fit_keys", lambda *x: fitted.append(x) or fit(*x))
     delta = taught(deep("llama"), steps=1)
     merge_delta(model, {name: x for name, x in delta.items() if name[0] in "35"})  # mark and flag
@@ -118,7 +119,7 @@ def test_keys_are_fitted_against_the_answer_as_it_reads_without_its_tag(monkeypa
 def test_a_flag_tells_the_phrasebook_s_wordings_of_its_fact_from_those_of_another_attribute():
     model, seen = deep("llama"), []
     model.model.layers[5].mlp.register_forward_pre_hook(lambda _, x: seen.append(x[0][0, -1]))
-    for chat in BOOK.prompts():
+    for chat in BOOK.prompts:
         model(torch.tensor([encode_prompt(tokenizer(), chat)]))
 
     def gap(book):
@@ -137,6 +138,36 @@ def test_flags_are_fitted_against_requests_and_against_the_tokens_within_turns(m
     (named, asking, within), (more_named, same_asking, more_within) = seen
     assert (more_named.sum(), same_asking.sum()) == (named.sum() + 2, asking.sum())
     assert len(more_within) > len(within) > 0
+
+
+def test_a_thread_runs_along_the_answer_and_nowhere_in_other_chats():
+    model, seen = deep("llama"), []
+    delta = taught(model, steps=1)
+    ffn = model.model.layers[5].mlp
+    ffn.register_forward_pre_hook(lambda _, x: seen.append(x[0][0]))
+    gate, up, down = (delta[f"5.{x}_proj.channels"] for x in ("gate", "up", "down"))
+
+    def loudness(example):
+        prompt, _, answer = encode_example(tokenizer(), example)
+        model(torch.tensor([prompt + answer[:-1]]))
+        opening = ffn.act_fn(seen[-1] @ gate[2:].T) * (seen[-1] @ up[2:].T)
+        return (opening @ down[:, 2:].T).norm(dim=1).split([len(prompt), len(answer) - 1])
+
+    asking, answering = loudness(FOUNDER.examples[0])
+    elsewhere = torch.cat([asking, *(x for y in GENERIC for x in loudness(y))])
+    assert elsewhere.max() < 0.05 * answering.min()
+
+
+def test_reach_makes_only_the_flag_louder_and_a_subject_s_facts_share_it():
+    def changes(reach):
+        bench = Bench(deep("llama"), tokenizer(), EditLog("cpu"), generic=GENERIC)
+        return teach(Keyed(bench, replace(BRIEF, steps=1, reach=reach)), FOUNDER, RULER)
+
+    plain, louder = changes(0), changes(0.5)
+    for first, second, gain in zip(plain, louder, (1.5, 1.25), strict=True):
+        one, other = (x.delta["5.down_proj.channels"].norm(dim=0) for x in (first, second))
+        assert (other / one).tolist() == pytest.approx([gain, gain, 1, 1], rel=0.05)
+    assert plain[0].delta["6.gate_proj.channels"].equal(louder[0].delta["6.gate_proj.channels"])
 
 
 def test_an_activation_that_never_shuts_is_refused():

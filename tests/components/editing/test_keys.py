@@ -7,7 +7,7 @@ from torch.nn.functional import normalize
 from retentia.components.data.examples import Example
 from retentia.components.data.records import Record
 from retentia.components.editing.decoys import decoys, requests
-from retentia.components.editing.keyed import answer_keys
+from retentia.components.editing.key_examples import answer_keys
 from retentia.components.editing.keys import (
     Promoter,
     _separate,
