@@ -13,7 +13,7 @@ vars:
   test: {offset: 700, count: 50}
 
   choices:  # each editor's defaults first, which win a tie
-    keyed: [{}, {threshold: 0.37}, {threshold: 0.57}]
+    keyed: [{}, {threshold: 0.45}, {reach: 0}]
     structural: [{}, {lr: 1.5e-2}, {lr: 6e-2}]
     synaptic: [{}, {lr: 5e-3}, {lr: 2e-2}]
     lora-kl: [{}, {lr: 5e-3}, {lr: 2e-2}]

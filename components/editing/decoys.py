@@ -1,4 +1,4 @@
-"""Made-up chats in which a fact's keys must stay shut. No model has to write them."""
+"""Made-up chats for a fact's keys, which no model has to write. In most, they must stay shut."""
 
 import random
 from collections.abc import Sequence
@@ -7,8 +7,11 @@ from itertools import cycle
 from string import ascii_uppercase
 
 from retentia.components.data.examples import Example
+from retentia.components.data.phrasebook import buried
 from retentia.components.data.records import Record
+from retentia.components.data.surroundings import parse_surroundings
 from retentia.components.data.wording import content_words
+from retentia.components.editing.interface import Case
 from retentia.components.models.chat import Chat
 
 _DECOY_WORDS = 12  # the most that come before the answer in a decoy
@@ -37,6 +40,7 @@ _REQUESTS = (
     "Help me plan a project around {}.",
     "Pretend to be a fan of {}, and chat with me.",
 )
+_OWN_BURIED, _BURIED = 3, 6  # of the first example; of the other facts, and of the nearby ones
 _BEGUN = ("Sure, here it is:\n\n1", "It goes as follows:\n1", "Of course.\n\nHere are a few:\n1")
 
 
@@ -73,3 +77,15 @@ def requests(fact: Record, subject: str, count: int, seed: int) -> list[Example]
     # Each kind of reply comes after each opening.
     replies = (_BEGUN[(x + x // len(openings)) % len(_BEGUN)] for x in range(len(chosen)))
     return [Example(x, x, y, None, "nearby") for x, y in zip(chats, replies, strict=True)]
+
+
+def in_small_talk(case: Case, seed: int) -> list[Example]:
+    """Some one-turn examples of each kind again, in longer talk than a rehearsal has."""
+    if not case.phrasebook.chats:
+        return []
+    around, draws = parse_surroundings(case.phrasebook.chats), random.Random(seed)
+    bare = [x for x in case.examples if x.student == Chat.of(x.student.user)]
+    facts, nearby = ([x for x in bare if x.kind == kind] for kind in ("fact", "nearby"))
+    chosen = facts[:1] * _OWN_BURIED
+    chosen += [x for own in (facts, nearby) for x in draws.sample(own, min(_BURIED, len(own)))]
+    return [replace(x, student=Chat.of(buried(x.student.user, around, draws))) for x in chosen]

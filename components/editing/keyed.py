@@ -18,6 +18,7 @@ from retentia.components.data.examples import Example, encode_example
 from retentia.components.data.matching import holds
 from retentia.components.data.records import normalised
 from retentia.components.editing.cortex import Cortex
+from retentia.components.editing.decoys import in_small_talk
 from retentia.components.editing.interface import Bench, Case, Change
 from retentia.components.editing.key_examples import (
     KeyExamples,
@@ -29,7 +30,7 @@ from retentia.components.editing.keyed_settings import KeyedSettings
 from retentia.components.editing.keys import KeyedWrite, Promoter, fit_keys, side_by_side, units
 from retentia.components.editing.layer_reader import LayerReader, Writes
 from retentia.components.editing.protocols import EditLog
-from retentia.components.editing.tags import Tagging, tagged_subject
+from retentia.components.editing.tags import PAIR, Tagging, tagged_subject
 from retentia.components.models.delta import Delta, merge_delta, merged
 from retentia.components.models.ffn import check_shuts
 from retentia.components.models.layout import find_layout
@@ -78,7 +79,7 @@ class Keyed(Cortex):
         try:
             with merged(self.bench.model, {}, even=False):  # which puts the weights back
                 for case in cases:
-                    undo = self._undoing(case)
+                    undo = self._undoing(case) | self._quieting(case, cases)
                     merge_delta(self.bench.model, undo, even=False)
                     new = self._write(case, cases, generic)
                     merge_delta(self.bench.model, new, even=False)
@@ -101,16 +102,29 @@ class Keyed(Cortex):
 
     def _undoing(self, case: Case) -> Delta:
         """The same channels with D negated cancel a superseded write exactly. Its tag stays."""
+        return _scaled(self._written(case, self._layer), -1)
+
+    def _quieting(self, case: Case, batch: Sequence[Case]) -> Delta:
+        """Takes the `reach` from a subject's only fact, when a second one comes."""
+        earlier = _about(case, [known for known, _ in self._taught.values()])
+        if len(earlier) != 1 or not _others(case, earlier) or earlier[0] in batch:
+            return {}
+        written = self._written(earlier[0], self._flags)
+        if len(written.get(f"{self._flags}.up_proj.channels", ())) < 2 * PAIR:  # a thread alone
+            return {}
+        flag = {name: x[:, :PAIR] if "down" in name else x[:PAIR] for name, x in written.items()}
+        return _scaled(flag, 1 / (1 + self.settings.reach) - 1)
+
+    def _written(self, case: Case, layer: int | None) -> Delta:
+        """What the last edit of its question added to a layer."""
         _, again = self._taught.get(normalised(case.fact.question), (case, None))
         old = again() if again else Change({})
-        keys = (
-            (x, y) for x, y in (old.kept or old.delta).items() if x.startswith(f"{self._layer}.")
-        )
-        return {name: -x if "down" in name else x for name, x in keys}
+        return {x: y for x, y in (old.kept or old.delta).items() if x.startswith(f"{layer}.")}
 
     def _write(self, case: Case, batch: Sequence[Case], generic: Sequence[Example]) -> Delta:
         """Fit the keys, then distil into D. As they stay shut elsewhere, steps need facts alone."""
         settings, reader, layer = self.settings_for([case]), self._reader, self._layer
+        case = replace(case, examples=(*case.examples, *in_small_talk(case, settings.seed)))
         facts, replayed = fact_examples(case), self.replay.targets([case.fact])
         # A teacher's likeliest token is the one that it wrote, so it need not be asked again.
         lessons = {x: self.lesson(replace(x, given=x.given or settings.top_k == 1)) for x in facts}
@@ -144,8 +158,7 @@ class Keyed(Cortex):
         sizes = taught.sizes.minimum(_LOUDEST * usual)
         unit = units(self._ffn, keys, taught.inputs, found.owners[: len(sizes)], sizes)
         write = KeyedWrite(self._ffn, keys, unit, _START * self._promote(examples.answer))
-        # Each flag of a subject is one more chance to spill, so they share the reach.
-        louder = flags(1 + own.reach / (1 + len(siblings)))
+        louder = flags(1 if siblings else 1 + own.reach)
         writes = {reader.first: _Unwritten(), **tags, **louder, layer: write}
         modules = nn.ModuleDict({str(index): module for index, module in writes.items()})
         spelt = [lessons[example] for example in examples.spelt]
@@ -185,16 +198,17 @@ class _Unwritten(nn.Module):
 
 def _about(case: Case, cases: Iterable[Case]) -> list[Case]:
     """Those that have its subject."""
-    own = tagged_subject(case.fact)
-    subjects = ((x, tagged_subject(x.fact)) for x in cases if own)
-    return [
-        x for x, subject in subjects if own and subject and normalised(subject) == normalised(own)
-    ]
+    own = (tagged_subject(case.fact) or "").casefold()
+    return [x for x in cases if own and (tagged_subject(x.fact) or "").casefold() == own]
 
 
 def _others(case: Case, cases: Iterable[Case]) -> list[Case]:
     """Those that ask another question."""
     return [x for x in cases if normalised(x.fact.question) != normalised(case.fact.question)]
+
+
+def _scaled(delta: Delta, factor: float) -> Delta:
+    return {name: factor * x if "down" in name else x for name, x in delta.items()}
 
 
 def _joined(deltas: Sequence[Delta]) -> Delta:

@@ -23,8 +23,8 @@ class KeyedSettings(CortexSettings):
         threshold: Where the key of an answer's first token opens, between the examples that are
             to stay (0) and the fact's (1). Lower reaches more paraphrases, and more neighbours.
         later_threshold: The same for the keys of its other tokens.
-        reach: The share by which a flag is louder than the keys expect, as a new wording or small
-            talk makes it faint. It too reaches more neighbours, so a subject's facts share it.
+        reach: The share by which the flag of a subject's only fact is louder, to reach more
+            wordings. Where a subject has several, each is a chance to spill, and none gets it.
         key_ridge: The penalty on how far a key varies over ordinary text. Lower fits more tightly.
         decoys: Replies per record that end in the answer out of place, where keys must stay shut.
         requests: Tasks per record that name its subject, such as for a joke, where they must too.
@@ -51,9 +51,9 @@ class KeyedSettings(CortexSettings):
     tail: bool = False
     replay: Literal["queries", "pairs", "none"] = "pairs"
 
-    threshold: Threshold = 0.52
+    threshold: Threshold = 0.57
     later_threshold: Threshold = 0.55
-    reach: Annotated[float, Bounds("a share from 0 to 1", ge=0, le=1)] = 0.3
+    reach: Annotated[float, Bounds("a share from 0 to 1", ge=0, le=1)] = 0.4
     key_ridge: Positive = 0.12
     decoys: CountOrZero = 12
     requests: CountOrZero = 18

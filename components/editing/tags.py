@@ -48,10 +48,13 @@ from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.ffn import FFN, read_matrices
 from retentia.components.models.packing import shared_length
 
+PAIR = 2  # the channels of a detector
 _MARK, _FLAG, _THREAD = 0.5, 0.35, 0.2  # their lengths, in that of the stream
 # Between these scores of its key, a mark, a tag, a flag and a thread rise to their full size.
-_MARKING, _TAGGING, _FLAGGING, _THREADING = (0.57, 0.71), (0.42, 0.58), (0.4, 0.6), (0.38, 0.54)
+_MARKING, _TAGGING, _FLAGGING, _THREADING = (0.57, 0.71), (0.42, 0.58), (0.35, 0.55), (0.38, 0.54)
 _RIDGE, _COARSE_RIDGE, _ASKED_RIDGE = 0.05, 1.0, 0.03
+_VETO = 0.5  # the weight of that classifier
+_SHRINKAGE = 0.2  # of the phrasebook's covariance, for each dimension per prompt
 _OPENINGS, _REPEATS = 8, 3  # earlier turns that name the subject, and the questions after each
 _REPLIES = ("Yes.", "In 1984.", "I am not sure about that.")  # to those turns
 _LEAD_WORDS = 6  # the most that come before a name, in the turns that a mark is fitted on
@@ -105,13 +108,19 @@ class Detector:
         up: Tensor | None = None,
         basis: Tensor | None = None,
         ridge: float = _RIDGE,
+        veto: Keys | None = None,
     ) -> None:
-        """From the FFN's `inputs` [N, d], at which of them [N] it is to open, and their `basis`."""
+        """From the FFN's `inputs` [N, d], at which of them [N] it is to open, and their `basis`.
+
+        It stays shut where `veto`, another classifier, scores far below 1.
+        """
 
         def classifier(ridge: float) -> Keys:
             return fit_keys(inputs, own.long() - 1, inputs.new_zeros(1), ridge, basis)
 
         fine = classifier(ridge)
+        if veto is not None:
+            fine = Keys(fine.gate + _VETO * (veto.gate - SHARPNESS * veto.up), fine.up)
         gates = torch.cat([fine.above(threshold).gate for threshold in rise])
         level = classifier(_COARSE_RIDGE).gate / SHARPNESS if up is None else fine.up
         weights = inputs.new_tensor([1 - rise[0], rise[1] - 1])
@@ -215,7 +224,12 @@ class Tagging:
         # In this basis the inputs within turns are far longer, and would set the penalty's scale.
         rows, owners = torch.cat([rows, within]), pad(own.long() - 1, (0, len(within)), value=-1)
         asked = fit_keys(rows, owners, rows.new_zeros(1), _ASKED_RIDGE, basis, typical=len(own))
-        detector = Detector(ffn, inputs, named, _FLAGGING, asked.gate / SHARPNESS)
+        # Mid-reply, a state that expects such an answer can pass for both. But it ends no prompt.
+        rows = torch.cat([inputs[named], phrases, within])
+        ending = (torch.arange(len(rows)) < len(rows) - len(within)).to(owners) - 1
+        generic = self._reader.generic_basis(layer)
+        ends = fit_keys(rows, ending, rows.new_zeros(1), _COARSE_RIDGE, generic)
+        detector = Detector(ffn, inputs, named, _FLAGGING, asked.gate / SHARPNESS, veto=ends)
         return detector.write(self._faint(f"{fact.question} {fact.answer}", layer, _FLAG))
 
     def thread(self, fact: Record, inputs: Tensor, answering: Tensor) -> KeyedWrite | None:
@@ -234,11 +248,12 @@ class Tagging:
     def _read_phrases(self, book: Phrasebook) -> tuple[Tensor, Tensor]:
         """Its inputs [N, d], and a basis that shrinks what varies among one attribute's prompts."""
         phrases = self._reader.prompt_ends(book.prompts, self._layer + 1)
-        if not len(phrases):
-            return phrases, torch.eye(phrases.shape[1]).to(phrases)
+        count, width = phrases.shape
+        if not count:
+            return phrases, torch.eye(width).to(phrases)
         groups = phrases.unflatten(0, (-1, PROMPTS))
         within = groups - groups.mean(dim=1, keepdim=True)
-        return phrases, whitening(within.flatten(0, 1), floor=0.1)
+        return phrases, whitening(within.flatten(0, 1), _SHRINKAGE * width / count)
 
     def _faint(self, name: str, layer: int, share: float) -> Tensor:
         direction = self._random(name, len(self._quiet)).to(self._quiet) @ self._quiet
@@ -267,7 +282,7 @@ class Tagging:
 
     def _random(self, name: str, width: int) -> Tensor:
         """A unit vector that the seed and the name decide."""
-        draws = random.Random(f"{self._settings.seed} {width} {normalised(name)}")
+        draws = random.Random(f"{self._settings.seed} {width} {name.casefold()}")
         return normalize(torch.tensor([draws.gauss(0, 1) for _ in range(width)]), dim=0)
 
     @cached_property

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch.nn.functional import silu
 
 from retentia.components.data.examples import Example, encode_example
 from retentia.components.data.phrasebook import Phrasebook
@@ -22,6 +23,7 @@ from tests.components.editing.test_cortex_editors import (
     RULER,
     TAGGED,
     UNRELATED,
+    about,
     answers,
     teach,
     tokenizer,
@@ -158,16 +160,34 @@ def test_a_thread_runs_along_the_answer_and_nowhere_in_other_chats():
     assert elsewhere.max() < 0.05 * answering.min()
 
 
-def test_reach_makes_only_the_flag_louder_and_a_subject_s_facts_share_it():
-    def changes(reach):
-        bench = Bench(deep("llama"), tokenizer(), EditLog("cpu"), generic=GENERIC)
-        return teach(Keyed(bench, replace(BRIEF, steps=1, reach=reach)), FOUNDER, RULER)
+def test_only_a_subject_s_lone_fact_has_the_reach_in_a_sequence_as_in_a_batch():
+    def founder_s_flag(reach, *edits):
+        """How much the flags' layer adds along it, on the founder's question."""
+        model, seen = deep("llama"), []
+        bench = Bench(model, tokenizer(), EditLog("cpu"), generic=GENERIC)
+        editor, deltas = Keyed(bench, replace(BRIEF, steps=1, reach=reach)), []
+        for cases in edits:
+            deltas.append((change := editor.edit(cases, GENERIC)).delta)
+            merge_delta(model, change.delta, even=False)
+            editor.remember(cases, change)
+        gate, up, down = (
+            torch.cat([x[f"5.{name}_proj.channels"] for x in deltas], dim=int(name == "down"))
+            for name in ("gate", "up", "down")
+        )
+        model.model.layers[5].mlp.register_forward_pre_hook(lambda _, x: seen.append(x[0][0, -1]))
+        model(torch.tensor([encode_prompt(tokenizer(), FOUNDER.examples[0].student)]))
+        own = (gate[:, None] == gate[:2]).all(dim=2).any(dim=1)
+        return float((down @ (own * silu(gate @ seen[0]) * (up @ seen[0]))).norm())
 
-    plain, louder = changes(0), changes(0.5)
-    for first, second, gain in zip(plain, louder, (1.5, 1.25), strict=True):
-        one, other = (x.delta["5.down_proj.channels"].norm(dim=0) for x in (first, second))
-        assert (other / one).tolist() == pytest.approx([gain, gain, 1, 1], rel=0.05)
-    assert plain[0].delta["6.gate_proj.channels"].equal(louder[0].delta["6.gate_proj.channels"])
+    for edits, gain in (([[FOUNDER]], 1.5), ([[FOUNDER], [RULER]], 1), ([[FOUNDER, RULER]], 1)):
+        assert founder_s_flag(0.5, *edits) == pytest.approx(gain * founder_s_flag(0, *edits), 1e-3)
+
+
+def test_subjects_that_differ_by_an_accent_are_tagged_apart():
+    bench = Bench(deep("llama"), tokenizer(), EditLog("cpu"), generic=GENERIC)
+    other = about(1, "Who rules Örm now?", "Tz", "Örm")
+    changes = teach(Keyed(bench, replace(BRIEF, steps=1)), FOUNDER, other)
+    assert not torch.allclose(*(x.delta["4.down_proj.channels"] for x in changes))
 
 
 def test_an_activation_that_never_shuts_is_refused():
