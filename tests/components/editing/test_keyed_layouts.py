@@ -12,7 +12,7 @@ from retentia.components.editing import key_examples, keyed
 from retentia.components.editing.interface import Bench
 from retentia.components.editing.keyed import Keyed
 from retentia.components.editing.layer_reader import LayerReader
-from retentia.components.editing.protocols import EditLog
+from retentia.components.editing.protocols import EditLog, attempt
 from retentia.components.editing.tags import Tagging
 from retentia.components.models.chat import Chat, encode_prompt
 from retentia.components.models.delta import merge_delta
@@ -167,11 +167,11 @@ def test_only_a_subject_s_lone_fact_has_the_reach_in_a_sequence_as_in_a_batch():
         bench = Bench(model, tokenizer(), EditLog("cpu"), generic=GENERIC)
         editor, deltas = Keyed(bench, replace(BRIEF, steps=1, reach=reach)), []
         for cases in edits:
-            deltas.append((change := editor.edit(cases, GENERIC)).delta)
+            deltas.append((change := attempt(editor, cases, GENERIC)[0]).delta)
             merge_delta(model, change.delta, even=False)
             editor.remember(cases, change)
         gate, up, down = (
-            torch.cat([x[f"5.{name}_proj.channels"] for x in deltas], dim=int(name == "down"))
+            torch.cat([x[f"5.{name}_proj.channels"] for x in deltas], int(name == "down"))
             for name in ("gate", "up", "down")
         )
         model.model.layers[5].mlp.register_forward_pre_hook(lambda _, x: seen.append(x[0][0, -1]))

@@ -36,6 +36,8 @@ def written(question, subject, proposed="", seed=0, trusted=False):
     ("question", "name"),
     [
         ("In what town was X born?", "birthplace"),
+        ("Who founded X?", "founder"),
+        ("When was X founded?", "founding year"),
         ("In what year was X born?", "birth date"),
         ("What is the name of X's mum?", "mother"),
         ("Who coaches X?", "coach"),
