@@ -1,4 +1,4 @@
-# Every editor on one sequence of facts. Each gets three trials on development records, and its best
+# The editors on one sequence of facts. Each gets three trials on development records, and its best
 # by the harmonic mean of CR and RR then edits the test records. KnowEdit's zsRE is not shipped:
 # retentia sweep compare-editors vars.facts=ZsRE-test-all.json
 name: compare-editors

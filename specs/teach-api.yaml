@@ -5,8 +5,7 @@ extends: _lesson.yaml
 
 vars:
   packages: data/api  # a folder with README.md, the source and tasks.csv, or a folder of those
-  # The model's code and the packages' run on your machine, with your rights over files and the
-  # network. docs/limits.md says what limits them.
+  # The model's code and the packages' run on your machine, confined as docs/limits.md says.
   run_code: true
   writer: null  # a larger model or an endpoint, to write the rehearsal's questions
   method:
