@@ -96,4 +96,4 @@ def test_looking_options_up_imports_no_torch():
         "assert 'torch' not in sys.modules"
     )
     printed = subprocess.check_output([sys.executable, "-c", script], text=True)
-    assert ["threshold", "float", "0.52"] in [line.split()[:3] for line in printed.splitlines()]
+    assert ["threshold", "float", "0.57"] in [line.split()[:3] for line in printed.splitlines()]
