@@ -79,7 +79,7 @@ class Keyed(Cortex):
         try:
             with merged(self.bench.model, {}, even=False):  # which puts the weights back
                 for case in cases:
-                    undo = self._undoing(case) | self._quieting(case, cases)
+                    undo = {**self._undoing(case), **self._quieting(case, cases)}
                     merge_delta(self.bench.model, undo, even=False)
                     new = self._write(case, cases, generic)
                     merge_delta(self.bench.model, new, even=False)
