@@ -16,7 +16,7 @@ WRITES = {
     "structural": "retentia.components.cortex.writes.structural:StructuralWrite",
     "synaptic": "retentia.components.cortex.writes.synaptic:SynapticWrite",
 }
-STRUCTURAL_OPTIONS = ("init", "whiten", "silence", "experts", "fit", "ridge")
+STRUCTURAL_OPTIONS = ("init", "whiten", "silence", "guard", "experts", "fit", "ridge")
 REPLAY_OPTIONS = ("replay", "replay_store", "replay_per_edit", "replayed", "replay_batch")
 
 
@@ -34,10 +34,14 @@ class CortexSettings(Settings):
         lora_scale: The factor on every low-rank product: LoRA's α / r. The paper's is 2.
         init: How G and U of Structural channels start: as `nn.Linear` does, as a `sample` of the
             FFN's own channels, which is the paper's way, or as a noisy `copy` of such a sample.
+            With `answers`, each is open at one token of the answer and shut elsewhere, and `width`
+            grows until every token has one. That is for an edit of one fact; others take `linear`.
         whiten: Train Structural channels in coordinates that whiten the FFN's input on nearby and
             generic examples. The paper does not.
         silence: The weight of a penalty on what Structural channels add at the tokens of nearby
             and generic examples. The paper has none.
+        guard: In an edit of one fact, `silence` covers all those tokens at each step and adds them
+            up, so that the few which open a channel are not lost in a mean.
         experts: In a mixture of experts, whether all share one Structural branch or each gets its
             own, of `width` channels. Synaptic products are always an expert's own.
         fit: How a Structural write is fitted. `closed_form` solves for the down projections that
@@ -100,9 +104,10 @@ class CortexSettings(Settings):
     layers: str = "50%:"
     attention: bool = False
     lora_scale: Positive = 1.0
-    init: Literal["linear", "sample", "copy"] = "linear"
+    init: Literal["linear", "sample", "copy", "answers"] = "linear"
     whiten: bool = True
     silence: Weight = 4.0
+    guard: bool = False
     experts: Literal["shared", "separate"] = "shared"
     fit: Literal["gradient", "closed_form", "both"] = "gradient"
     ridge: Weight = 0.0
@@ -173,6 +178,10 @@ class CortexSettings(Settings):
     def write_class(self) -> str:
         """As `module:name`."""
         return WRITES.get(self.write, self.write)
+
+    @property
+    def aims(self) -> bool:
+        return self.init == "answers"
 
     def steps_for(self, records: int) -> int:
         """The optimizer steps of an edit that teaches so many records."""

@@ -41,6 +41,14 @@ class Lesson:
     kind: str = "fact"
     given: tuple[int, ...] = ()  # the answer, or its end, where its own tokens are the target
 
+    @property
+    def answer_positions(self) -> range:
+        """Those of the student's that predict the answer: the last run of loss positions."""
+        start = stop = self.student_positions[-1] + 1
+        while start - 1 in self.student_positions:
+            start -= 1
+        return range(start, stop)
+
 
 def align(
     tokenizer: PreTrainedTokenizerBase,

@@ -12,6 +12,7 @@ from functools import partial
 
 import torch
 
+from retentia.components.cortex.aiming import answer_length, least_width
 from retentia.components.cortex.distillation import distil
 from retentia.components.cortex.replay import Replay
 from retentia.components.cortex.settings import CortexSettings
@@ -59,8 +60,11 @@ class Cortex(Editor):
         known = {target.lesson: target for target in originals + replayed}
         others = [self.lesson(example) for example in generic if example not in self.originals]
         settings, reporter, cache = self.settings_for(cases), self.bench.reporter, self.bench.cache
+        settings = self._suited(settings, cases, own)
         # The steps may be too few for all. Every seed gets the same ones, and so shares targets.
         drawn = Batches(own, replace(settings, seed=0)).drawn()
+        if settings.guard:  # which covers those that no step draws too
+            drawn |= dict.fromkeys(lesson for lesson in own if lesson.kind != "fact")
         lessons = [*(lesson for lesson in own if lesson in drawn), *others, *known]
         progress = partial(reporter.progress, unit="targets")
         known |= cached_targets(cache, self.decoder, [*drawn], settings, progress)
@@ -85,6 +89,15 @@ class Cortex(Editor):
         """With this edit's own seed."""
         seed = int(torch.randint(2**31, ())) if self.settings.reseed else self.settings.seed
         return replace(self.settings, seed=seed)
+
+    def _suited(
+        self, settings: CortexSettings, cases: Sequence[Case], own: Sequence[Lesson]
+    ) -> CortexSettings:
+        """`init: answers` and `guard` count on one answer that all of the examples share."""
+        if len(cases) > 1 or cases[0].fact.kind != "fact":
+            return replace(settings, guard=False, init="linear" if settings.aims else settings.init)
+        least = least_width(answer_length(own), len(self.layers)) if settings.aims else 1
+        return replace(settings, width=max(settings.width, least))
 
     def lesson(self, example: Example) -> Lesson:
         """It must fit the window. A reply that is only to be kept ends after `kept_tokens`."""

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from retentia.components.cortex.background import Background
 from retentia.components.cortex.settings import CortexSettings
 from retentia.components.models.ffn import (
     FFN,
@@ -23,6 +24,11 @@ from retentia.kernels.structural.dispatch import structural_branch
 _COPY_NOISE = 0.1  # as a share of the copied weights' spread
 _RIDGE = 0.1  # directions with less than this share of the mean variance are not raised further
 _PACE = 0.3  # whitened weights move this much slower, so that one learning rate suits every write
+# Of an aimed write. Its whitening is milder, which reaches more paraphrases at the same spill.
+_AIMED_RIDGE = 1.0
+_CONSTANT_RIDGE = 1e-4
+_GATE = 18.0  # G x at its aim, and minus that on ordinary text, where the activation is next to 0
+_KEY_PACE, _BIAS_PACE, _DOWN_PACE = 10 / 3, 1 / 3, 5 / 3
 
 
 class StructuralWrite(nn.Module):
@@ -38,7 +44,7 @@ class StructuralWrite(nn.Module):
         self.activation = plain and activation_name(plain)  # None: the kernel cannot compute it
         width = settings.width * (self.separate or 1)  # K: the channels of all branches
         hidden = readers["up_proj"].shape[-1]
-        if settings.init != "linear":
+        if settings.init in ("sample", "copy"):
             channels = readers["up_proj"].shape[:-1].numel()
             sampled = torch.randperm(channels)[torch.arange(width) % channels]
             old = [x.detach().flatten(0, -2)[sampled].float().cpu() for x in readers.values()]
@@ -49,8 +55,12 @@ class StructuralWrite(nn.Module):
             start = nn.Linear(hidden, len(readers) * width, bias=False).weight.detach()
         self.gate_up = nn.Parameter(start)  # [2K, d]: G above U, for one product; or U alone
         self.down = nn.Parameter(torch.zeros(hidden, width))  # [d, K]
-        self.basis: Tensor | None  # [d, d]: W
+        self.whitens = settings.whiten
+        self.basis: Tensor | None  # [d, d]: W, with one more row if it is aimed
         self.register_buffer("basis", None, persistent=False)
+        self.gains: Tensor  # [2K, 1], on the rows of G and U
+        self.register_buffer("gains", torch.ones(len(start), 1), persistent=False)
+        self.unit = 1.0  # of D
 
     def whiten(self, inputs: Tensor) -> None:
         """From now on train G and U as G' W and U' W, where W whitens `inputs` [N, d].
@@ -60,12 +70,43 @@ class StructuralWrite(nn.Module):
         W ∝ (C / c + ridge · I)^(-1/2), where C holds the second moments and c is its mean
         eigenvalue. W brings the inputs to unit scale, and is folded into the delta.
         """
-        moments = inputs.float().T @ inputs.float() / len(inputs)
-        values, vectors = torch.linalg.eigh(moments)
+        values, vectors = torch.linalg.eigh(_moments(inputs))
         factors = (values.clamp(min=0) / values.mean() + _RIDGE).rsqrt()
         factors *= (values * factors.square()).mean().rsqrt()
         self.gate_up.data /= _PACE
+        self.gains.fill_(_PACE)
         self.basis = (vectors * factors @ vectors.T).to(self.gate_up.device)
+        self.unit = _PACE
+
+    def aim(self, ffn: FFN, aims: Tensor, own: Tensor, background: Background) -> None:
+        """Open channel j at `aims` [k, d]. `own` [N, d] are all inputs along the answers.
+
+        G x starts as 2·_GATE (a·W x − c·x / 2), and U x as c·x. Here a·W x is 1 at the aim, and c·x
+        is about 1 at every input, so it serves as the bias that an FFN lacks. From now on a row
+        trains its weights on W x and on c·x, and D trains in units of the stream.
+        """
+        hidden, moments = own.shape[1], _moments(background.inputs)
+        basis = torch.eye(hidden).to(own)
+        if self.whitens:
+            values, vectors = torch.linalg.eigh(moments)
+            basis = vectors * (values + _AIMED_RIDGE * values.mean()).rsqrt() @ vectors.T
+        basis *= _KEY_PACE / hidden**0.5 / (own @ basis).norm(dim=1).median()
+        share = len(own) / (len(own) + len(background.inputs))
+        moments = moments.lerp(_moments(own), share)
+        moments.diagonal().add_(_CONSTANT_RIDGE * moments.diagonal().mean())
+        mean = background.inputs.float().mean(dim=0).lerp(own.mean(dim=0), share)
+        constant = torch.linalg.solve(moments, mean)
+
+        keys = (aims @ basis).repeat(self.separate or 1, 1)  # [K, d]
+        ones = torch.ones_like(keys[:, :1])
+        gate = torch.cat([keys / keys.square().sum(dim=1, keepdim=True), -ones / 2 / _BIAS_PACE], 1)
+        up = torch.cat([torch.zeros_like(keys), ones / _BIAS_PACE], dim=1)
+        home, gated = self.gate_up.device, len(self.readers) > 1
+        self.gate_up = nn.Parameter(torch.cat([gate, up] if gated else [gate]).to(home))
+        self.gains[: len(gate)] = 2 * _GATE
+        self.basis = torch.cat([basis, _BIAS_PACE * constant[None]]).to(home)
+        opening = activate(ffn, _GATE * ones, ones) if gated else activate(ffn, None, _GATE * ones)
+        self.unit = _DOWN_PACE * float((background.squares.median() / hidden).sqrt() / opening[0])
 
     def forward(self, ffn: FFN, x: Tensor, *routing: Tensor) -> Tensor:
         output, down = ffn(x, *routing), self._down()
@@ -98,7 +139,7 @@ class StructuralWrite(nn.Module):
 
     def set_down(self, down: Tensor) -> None:
         """Make D [d, K] this."""
-        self.down.data.copy_(down if self.basis is None else down / _PACE)
+        self.down.data.copy_(down / self.unit)
 
     def delta(self) -> dict[str, Tensor]:
         rows, down = self._gate_up().chunk(len(self.readers)), self._down()
@@ -109,7 +150,11 @@ class StructuralWrite(nn.Module):
         return delta | {"down_proj.channels": down}
 
     def _gate_up(self) -> Tensor:
-        return self.gate_up if self.basis is None else _PACE * self.gate_up @ self.basis
+        return self.gate_up if self.basis is None else self.gains * self.gate_up @ self.basis
 
     def _down(self) -> Tensor:
-        return self.down if self.basis is None else _PACE * self.down
+        return self.unit * self.down
+
+
+def _moments(inputs: Tensor) -> Tensor:
+    return inputs.float().T @ inputs.float() / len(inputs)
