@@ -17,8 +17,11 @@ vars:
       layers: "50%:75%"
       lr: 1e-2
       steps: 40
+      fact_batch: 4
       nearby_batch: 4
       generic_batch: 1
+      replay_batch: 3
+      kept_tokens: 8
 
 stages:
   data:

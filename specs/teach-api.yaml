@@ -16,6 +16,9 @@ vars:
       lr: 1e-2
       steps: 64  # for up to `fact_batch` packages
       fact_batch: 8
+      nearby_batch: 2
+      generic_batch: 2
+      replay_batch: 3
       kept_tokens: 16
 
 stages:

@@ -50,7 +50,7 @@ vars:
       opening_share: 0
       certain_end: false
       activation_checkpointing: true
-    structural: {<<: *recipe, init: sample, whiten: false, silence: 0}
+    structural: {<<: *recipe, init: sample, whiten: false, silence: 0, guard: false}
 
 stages:
   mmlu:

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from retentia.components.cortex import silence
+from retentia.components.cortex import background
 from retentia.components.cortex.distillation import Distillation, distil
 from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Lesson, compute_targets
@@ -50,29 +50,46 @@ def test_a_whitened_write_reads_even_inputs_and_merges_as_the_function_it_traine
     torch.testing.assert_close(write(ffn, later), ffn(later) + added(ffn, write.delta(), later))
 
 
-@pytest.mark.parametrize("layers", ["2:", "0:3"])
-def test_the_penalty_equals_its_formula_on_a_plain_forward_pass(layers):
-    model = tiny_model()
-    module = calibrated(model, replace(SETTINGS, layers=layers))
+def loudness(model, module, lessons):
+    """[lessons, tokens], by a plain forward pass, once the writes add something."""
     for write in module.writes.values():
         torch.nn.init.normal_(write.down)
     seen = {}
     for layer in model.model.layers:
         for part in (layer, layer.mlp):
             part.register_forward_hook(lambda part, x, y: seen.update({part: (x[0], y)}))
-    model(torch.tensor([lesson.student for lesson in KEPT]))
+    model(torch.tensor([lesson.student for lesson in lessons]))
     shares = 0
     for index, write in module.writes.items():
         layer = model.model.layers[int(index)]
         change = added(layer.mlp, write.delta(), seen[layer.mlp][0])
-        shares += change.square().sum(-1) / seen[layer][1].square().sum(-1)
-    expected = shares.sqrt().mean()
+        outweighed = layer.mlp if model.config.model_type == "olmo2" else layer
+        shares += change.square().sum(-1) / seen[outweighed][1].square().sum(-1)
+    return shares.sqrt()
+
+
+@pytest.mark.parametrize(("family", "layers"), [("llama", "2:"), ("llama", "0:3"), ("olmo2", "2:")])
+def test_the_penalty_equals_its_formula_on_a_plain_forward_pass(family, layers):
+    model = tiny_model(family)
+    module = calibrated(model, replace(SETTINGS, layers=layers))
+    expected = loudness(model, module, KEPT).mean()
     assert module.silence(0).item() == pytest.approx(expected.item(), rel=1e-3)
 
 
+def test_a_guard_adds_up_generic_text_and_nearby_replies_but_not_a_repeated_answer(monkeypatch):
+    monkeypatch.setattr(background, "STEP_TOKENS", 3)
+    fact = Lesson((3, 4, 7), (3, 4, 7), (1, 2), (1, 2), 0, given=(7, 8))
+    texts = (30, 31, 32, 33), (40, 41, 7, 8)
+    kept = [KEPT[0], *(Lesson(x, x, (1, 2, 3), (1, 2, 3), 0, "nearby") for x in texts)]
+    module = calibrated(model := tiny_model(), replace(SETTINGS, guard=True), [fact, *kept])
+    generic, nearby, repeating = loudness(model, module, kept)
+    expected = (generic.sum() + nearby[1:].sum() + repeating[1]) / 10 / 2
+    assert module.silence(1).item() == pytest.approx(expected.item(), rel=1e-3)
+
+
 def test_steps_take_the_background_tokens_in_turn(monkeypatch):
-    monkeypatch.setattr(silence, "STEP_TOKENS", 3)
-    tokens = silence.Background(torch.arange(8)[:, None], torch.arange(8))
+    monkeypatch.setattr(background, "STEP_TOKENS", 3)
+    tokens = background.Background(torch.arange(8)[:, None], torch.arange(8))
     covered = [tokens.at(step).squares.tolist() for step in range(3)]
     assert max(map(len, covered)) == 3
     assert sorted(token for part in covered for token in part) == list(range(8))

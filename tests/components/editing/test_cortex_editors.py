@@ -186,6 +186,27 @@ def test_replay_keeps_an_earlier_fact_that_is_lost_without_it(settings):
     assert taught("none")[0] != "Mi"
 
 
+def test_structural_teaches_facts_in_turn_by_its_defaults_and_leaves_other_replies():
+    editor = build(Cortex, StructuralSettings())
+    before = replies(editor.bench.model, *UNRELATED, length=1)
+    first, second = teach(editor, BOOK, case(1, "Which river flows?", "Quartz"))
+    assert replies(editor.bench.model, BOOK.fact.question)[0].text == "Mi"
+    assert replies(editor.bench.model, "Which river flows?", length=8)[0].text == "Quartz"
+    assert replies(editor.bench.model, *UNRELATED, length=1) == before
+    assert first.parameters == 3 * 4 * 64 < second.parameters
+
+
+def test_a_batch_or_a_material_is_neither_aimed_nor_guarded():
+    material = replace(BOOK, fact=replace(BOOK.fact, kind="document"))
+    settings = StructuralSettings(steps=2)
+    for cases, is_plain in (([BOOK, RIVER], True), ([material], True), ([BOOK], False)):
+        editors = (
+            build(Cortex, x) for x in (settings, replace(settings, init="linear", guard=False))
+        )
+        own, plain = (attempt(x, cases, x.bench.generic)[0].delta for x in editors)
+        assert all(own[name].equal(plain[name]) for name in plain) == is_plain
+
+
 def test_generic_targets_stay_those_of_the_original():
     editor, untouched = (build(Cortex, SynapticSettings(steps=5, lr=0.1)) for _ in range(2))
     teach(editor, BOOK)

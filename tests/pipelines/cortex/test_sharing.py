@@ -7,7 +7,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from retentia.components.cortex import silence, targets
+from retentia.components.cortex import background, targets
 from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Lesson, cached_targets, compute_targets
 from retentia.components.data.edits import save_records
@@ -45,7 +45,7 @@ def trial(base, tmp_path, monkeypatch):
         return lambda *given: passes.append(function) or function(*given)
 
     monkeypatch.setattr(targets, "_teach", counted(targets._teach))
-    monkeypatch.setattr(silence, "_read_background", counted(silence._read_background))
+    monkeypatch.setattr(background, "_read_background", counted(background._read_background))
 
     def trial(stage=consolidate, *, store="sweep", model=base, facts=FACTS, **options):
         (inputs := tmp_path / str(next(names))).mkdir()
