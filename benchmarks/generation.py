@@ -132,9 +132,13 @@ def main() -> None:
     folder = Path(given.model) if Path(given.model).is_dir() else fetch_model(given.model, None)
     model = load_model(folder, device=given.device, dtype=given.dtype)
     lm = Recorded(model, load_tokenizer(folder))
-    facts = read_edits(Path(str(files("retentia.specs") / "data/facts.csv")), count=given.facts)
+    data = Path(str(files("retentia.specs") / "data"))
+    facts = read_edits(data / "facts.csv", count=given.facts)
+    lists = {x: (data / f"{x}.txt").read_text(encoding="utf-8") for x in ("attributes", "chats")}
     by_transformers(lm, 1, [([1, 2], 2)])  # warms up
-    rehearse_facts(lm, dict(enumerate(facts)), RehearsalSettings())
+    rehearse_facts(
+        lm, dict(enumerate(facts)), RehearsalSettings(fragments=6, **lists)
+    )  # as teach-facts
     work, ours = [x for call in lm.calls for x in call], sum(lm.seconds)
     print(
         f"{describe(model.device)}; {given.dtype}; {len(work)} prompts of "

@@ -16,8 +16,9 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
@@ -26,16 +27,17 @@ import gpu_jobs
 from measuring import describe
 
 PACKAGES = {"torch", "triton", "transformers", "lightning"}
+TIMING = 0.2  # the share of the time that is kept for timing, however slow another job is
 
 
 class Job:
-    """One process of `gpu_jobs.py`, which is killed at the deadline."""
+    """One process of `gpu_jobs.py`, which is killed at a deadline."""
 
-    def __init__(self, part: str, name: str, scratch: Path, deadline: float) -> None:
-        self.part, self.name, self._deadline = part, name, deadline
+    def __init__(self, part: str, name: str, scratch: Path) -> None:
+        self.part, self.name, self._late = part, name, False
         self._rows, self._log = (scratch / f"{part}-{name}.{x}" for x in ("jsonl", "log"))
 
-    def start(self) -> None:
+    def start(self, deadline: float) -> None:
         """Returns when the job has ended, or has compiled its kernels and waits to time them."""
         self._rows.touch()
         with self._log.open("w") as log:
@@ -47,34 +49,45 @@ class Job:
                 env=os.environ | {"OMP_NUM_THREADS": "1", "HF_HUB_OFFLINE": "1"},
                 text=True,
             )
-        self._timer = threading.Timer(self._deadline - time.monotonic(), self._process.kill)
-        self._timer.daemon = True
-        self._timer.start()
         assert self._process.stdout
-        next((line for line in self._process.stdout if line.strip() == gpu_jobs.READY), None)
+        with self._until(deadline):
+            next((line for line in self._process.stdout if line.strip() == gpu_jobs.READY), None)
 
-    def finish(self) -> list[dict[str, Any]]:
-        self._process.communicate("\n")
-        self._timer.cancel()
+    def finish(self, deadline: float) -> list[dict[str, Any]]:
+        with self._until(deadline):
+            self._process.communicate("\n")
         rows = [json.loads(line) for line in self._rows.read_text().splitlines()]
         if code := self._process.returncode:
-            late = time.monotonic() >= self._deadline
-            cause = "It ran out of time." if late else f"Its process ended with code {code}."
+            cause = "It ran out of time." if self._late else f"Its process ended with code {code}."
             log = self._log.read_text(errors="replace")[-4000:]
             rows.append({"name": self.name, "passed": False, "error": f"{log}\n{cause}".strip()})
         return [{"part": self.part} | row for row in rows]
+
+    @contextmanager
+    def _until(self, deadline: float) -> Iterator[None]:
+        timer = threading.Timer(deadline - time.monotonic(), self._kill)
+        timer.daemon = True
+        timer.start()
+        yield
+        timer.cancel()
+
+    def _kill(self) -> None:
+        self._late |= self._process.poll() is None
+        self._process.kill()
 
 
 def run(chosen: Sequence[tuple[str, str]], seconds: float) -> list[dict[str, Any]]:
     deadline = time.monotonic() + seconds
     with tempfile.TemporaryDirectory() as scratch:
-        jobs = [Job(part, name, Path(scratch), deadline) for part, name in chosen]
+        jobs = [Job(part, name, Path(scratch)) for part, name in chosen]
         with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-            list(pool.map(Job.start, jobs))
-        return [row for job in jobs for row in job.finish()]
+            list(pool.map(lambda job: job.start(deadline - TIMING * seconds), jobs))
+        return [row for job in jobs for row in job.finish(deadline)]
 
 
 def summary(row: dict[str, Any]) -> str:
+    if "skipped" in row:
+        return f"SKIP   {row['part']} {row['name']}  {row['skipped']}"
     times = [f"{form} {x['ms']:.2f} ms" for form, x in row.get("forms", {}).items()]
     details = ", ".join(times) if row["passed"] else row["error"].strip().splitlines()[-1][:200]
     return f"{'ok' if row['passed'] else 'FAILED':6} {row['part']} {row['name']}  {details}".strip()

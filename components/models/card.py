@@ -31,6 +31,8 @@ _LEGEND = {
     "lost": "how many unrelated questions it no longer gets right",
     "gained": "how many unrelated questions it newly gets right",
 }
+_MEASURED = """Scores were measured before the export. Where that was in another number format, \
+single replies can differ. A name that ends in `_low` or `_high` bounds a 95 % interval."""
 _LOAD_WEIGHTS = """from transformers import AutoModelForCausalLM, AutoTokenizer
 
 model = AutoModelForCausalLM.from_pretrained(folder)"""
@@ -53,7 +55,7 @@ model = load_model(Path(folder))
 
 @dataclass(frozen=True)
 class Scores:
-    """What one stage measured on exactly the exported model."""
+    """What one stage measured on the model with exactly these edits."""
 
     title: str
     values: Mapping[str, float]
@@ -92,9 +94,11 @@ def write_card(
         f"This is {base}, {'edited' if taught else 'exported without any edit'} by Retentia. "
         f"{form}{licence}",
         "## Use",
+        "Here `folder` is this folder's path, or its name on the hub.",
         *_usage(folder, original, dtype, adapter=adapter),
         *([_CONVERTED] if converted else []),
         "## Scores",
+        *([_MEASURED] if scores else []),
         *(block for each in scores for block in _scores(each)),
     ]
     if not scores:
