@@ -1,19 +1,23 @@
 # The ablations of Cortex (arXiv 2610.20399) on a sequence of facts: replay, the hidden-state MSE,
-# width and rank, and attention. All share one rehearsal. Run: retentia sweep cortex-ablations
+# width and rank, attention, and our own start and guard. All share one rehearsal.
+# Run: retentia sweep cortex-ablations
 name: cortex-ablations
 extends: _sequence.yaml
 
 vars:
-  variant: fitted  # the editor keyed; `structural` and `synaptic` are Cortex
+  variant: structural
   variants:
     fitted: {name: keyed}  # no part of Cortex: Retentia's own editor, to compare with
     fitted_no_replay: {name: keyed, options: {replay: none}}
 
     structural: {name: structural}  # the paper's write, at width 4
+    structural_plain: {name: structural, options: {init: linear, guard: false, certain_answer: false}}
+    structural_soft: {name: structural, options: {certain_answer: false}}
+    structural_no_guard: {name: structural, options: {guard: false}}
     structural_no_replay: {name: structural, options: {replay: none}}
     structural_pairs: {name: structural, options: {replay: pairs}}
     structural_mse: {name: structural, options: {alpha: 1}}
-    structural_width_1: {name: structural, options: {width: 1}}
+    structural_width_1: {name: structural, options: {width: 1}}  # more for a long answer
     structural_width_16: {name: structural, options: {width: 16}}
 
     synaptic: {name: synaptic}  # at rank 4
@@ -31,8 +35,8 @@ stages:
 
 sweep:
   grid:
-    vars.variant: [fitted, fitted_no_replay, structural, structural_no_replay, structural_pairs,
-                   structural_mse, structural_width_1, structural_width_16, synaptic,
-                   synaptic_no_replay, synaptic_mse, synaptic_rank_1, synaptic_rank_16,
-                   synaptic_attention]
+    vars.variant: [fitted, fitted_no_replay, structural, structural_plain, structural_soft,
+                   structural_no_guard, structural_no_replay, structural_pairs, structural_mse,
+                   structural_width_1, structural_width_16, synaptic, synaptic_no_replay,
+                   synaptic_mse, synaptic_rank_1, synaptic_rank_16, synaptic_attention]
   objectives: {evaluate.cr: max, evaluate.rr: max}

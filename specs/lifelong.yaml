@@ -23,8 +23,8 @@ vars:
   editor: cortex
   editors:  # the candidates for each
     cortex:
-      - {name: structural, options: {layers: all, width: 16, steps: 100}}
-      - {name: structural, options: {layers: all, width: 16, steps: 40}}
+      - {name: structural, options: {layers: all, width: 16, steps: 100, init: linear, guard: false}}
+      - {name: structural, options: {layers: all, width: 16, steps: 40, init: linear, guard: false}}
       - {name: structural, options: {layers: all, width: 16, steps: 20}}
     cms:
       - {name: cms, options: {layers: all, rate: 1.6}}

@@ -89,6 +89,8 @@ class CortexSettings(Settings):
             token, where a taught answer intrudes most. The paper's is 0.
         certain_end: Train the end of the turn as certain where it closes a taught answer. A teacher
             that answers in a transcript would go on to the next line.
+        certain_answer: In an edit of one fact, train each token of the teacher's answer as certain.
+            A small teacher may give its first token half of the mass, which leaves no margin.
         loss_on: The tokens that the loss covers.
         average: Give equal weight to each example, or to each token.
         seed: Decides how the writes start and what each step draws. Where the steps are too few
@@ -144,6 +146,7 @@ class CortexSettings(Settings):
     retention_weight: Weight = 1.5
     opening_share: Share = 0.4
     certain_end: bool = True
+    certain_answer: bool = False
     loss_on: Literal["answer", "question_and_answer"] = "answer"
     average: Literal["example", "token"] = "example"
 

@@ -51,7 +51,13 @@ class Cortex(Editor):
 
     def edit(self, cases: Sequence[Case], generic: Sequence[Example]) -> Change:
         """`Change.kept` holds the exposure of a mixture's experts, and replay's new answers."""
-        own = [self.lesson(example) for case in cases for example in case.examples]
+        is_one_fact = len(cases) == 1 and cases[0].fact.kind == "fact"
+        certain = is_one_fact and self.settings.certain_answer
+        own = [
+            self.lesson(replace(x, given=True) if certain and x.kind == "fact" else x)
+            for case in cases
+            for x in case.examples
+        ]
         if not any(lesson.kind == "fact" for lesson in own):
             return Change({})
         generic = self.generic_for(cases[0], generic)
@@ -60,7 +66,12 @@ class Cortex(Editor):
         known = {target.lesson: target for target in originals + replayed}
         others = [self.lesson(example) for example in generic if example not in self.originals]
         settings, reporter, cache = self.settings_for(cases), self.bench.reporter, self.bench.cache
-        settings = self._suited(settings, cases, own)
+        if not is_one_fact:  # these two count on one answer, which all of the examples share
+            init = "linear" if settings.aims else settings.init
+            settings = replace(settings, guard=False, init=init)
+        elif settings.aims:
+            least = least_width(answer_length(own), len(self.layers))
+            settings = replace(settings, width=max(settings.width, least))
         # The steps may be too few for all. Every seed gets the same ones, and so shares targets.
         drawn = Batches(own, replace(settings, seed=0)).drawn()
         if settings.guard:  # which covers those that no step draws too
@@ -89,15 +100,6 @@ class Cortex(Editor):
         """With this edit's own seed."""
         seed = int(torch.randint(2**31, ())) if self.settings.reseed else self.settings.seed
         return replace(self.settings, seed=seed)
-
-    def _suited(
-        self, settings: CortexSettings, cases: Sequence[Case], own: Sequence[Lesson]
-    ) -> CortexSettings:
-        """`init: answers` and `guard` count on one answer that all of the examples share."""
-        if len(cases) > 1 or cases[0].fact.kind != "fact":
-            return replace(settings, guard=False, init="linear" if settings.aims else settings.init)
-        least = least_width(answer_length(own), len(self.layers)) if settings.aims else 1
-        return replace(settings, width=max(settings.width, least))
 
     def lesson(self, example: Example) -> Lesson:
         """It must fit the window. A reply that is only to be kept ends after `kept_tokens`."""

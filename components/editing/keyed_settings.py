@@ -38,7 +38,7 @@ class KeyedSettings(CortexSettings):
         *("write", "seed", "width", "attention", *STRUCTURAL_OPTIONS),
         *("nearby_batch", "generic_batch", "replay_batch", "kept_tokens"),
         *("retention_weight", "opening_share", "lora_scale", "generic_per_edit"),
-        *("epochs", "epoch_batch", "stop_loss", "renormalise", "mse_after_norm"),
+        *("epochs", "epoch_batch", "stop_loss", "renormalise", "mse_after_norm", "certain_answer"),
     )
 
     write: str = "retentia.components.editing.keyed:KeyedWrite"

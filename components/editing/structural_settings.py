@@ -24,3 +24,4 @@ class StructuralSettings(EditorDefaults):
     generic_batch: CountOrZero = 1
     kept_tokens: Count | None = 32
     replay_batch: CountOrZero = 1
+    certain_answer: bool = True

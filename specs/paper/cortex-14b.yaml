@@ -49,6 +49,7 @@ vars:
       retention_weight: 1
       opening_share: 0
       certain_end: false
+      certain_answer: false
       activation_checkpointing: true
     structural: {<<: *recipe, init: sample, whiten: false, silence: 0, guard: false}
 

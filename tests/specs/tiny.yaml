@@ -20,7 +20,7 @@ continue-pretraining:
   vars: {text: corpus.txt, length: 16, suites: [perplexity], count: 1}
   stages: {train: {with: {steps: 2}}}
 cortex-ablations:
-  vars: {count: 2, variants: {fitted: {options: *keyed}}}
+  vars: {count: 2, variants: {structural: {options: {steps: 2}}}}
   stages: {rehearse: *rehearse}
 counterfact:
   vars: {facts: counterfact.json, text: corpus.txt, count: 1, layer: 1, layers: "0:2", steps: 2}
