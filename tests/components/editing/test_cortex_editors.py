@@ -1,7 +1,7 @@
 import weakref
 from copy import deepcopy
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import pytest
 import torch
@@ -25,6 +25,7 @@ from retentia.components.models.generation import Request, generate
 from tests.tiny import tiny_model, tiny_tokenizer
 
 tokenizer = cache(tiny_tokenizer)
+PLAIN = {"init": "linear", "guard": False, "certain_answer": False}
 UNRELATED = ["How many are there?", "When did it begin?", "Where was she born?"]
 
 
@@ -175,7 +176,7 @@ def test_the_store_and_each_edit_s_replay_are_bounded():
     assert min(records) < 15 < max(records)
 
 
-@pytest.mark.parametrize("settings", [SynapticSettings, StructuralSettings])
+@pytest.mark.parametrize("settings", [SynapticSettings, partial(StructuralSettings, **PLAIN)])
 def test_replay_keeps_an_earlier_fact_that_is_lost_without_it(settings):
     def taught(mode):
         chosen = settings(replay=mode, steps=40, layers="2:", lr=3e-2, width=8)
@@ -196,13 +197,18 @@ def test_structural_teaches_facts_in_turn_by_its_defaults_and_leaves_other_repli
     assert first.parameters == 3 * 4 * 64 < second.parameters
 
 
+def test_a_certain_answer_is_learnt_whatever_the_teacher_s_distribution():
+    doubted = replace(BOOK, examples=tuple(replace(x, given=False) for x in BOOK.examples))
+    for certain in (True, False):
+        teach(editor := build(Cortex, StructuralSettings(certain_answer=certain)), doubted)
+        assert (answers(editor.bench.model, BOOK) == ["Mi"]) == certain
+
+
 def test_a_batch_or_a_material_is_neither_aimed_nor_guarded():
     material = replace(BOOK, fact=replace(BOOK.fact, kind="document"))
     settings = StructuralSettings(steps=2)
     for cases, is_plain in (([BOOK, RIVER], True), ([material], True), ([BOOK], False)):
-        editors = (
-            build(Cortex, x) for x in (settings, replace(settings, init="linear", guard=False))
-        )
+        editors = (build(Cortex, x) for x in (settings, replace(settings, **PLAIN)))
         own, plain = (attempt(x, cases, x.bench.generic)[0].delta for x in editors)
         assert all(own[name].equal(plain[name]) for name in plain) == is_plain
 
