@@ -32,7 +32,7 @@ _LEGEND = {
     "gained": "how many unrelated questions it newly gets right",
 }
 _MEASURED = """Scores were measured before the export. Where that was in another number format, \
-single replies can differ. A name that ends in `_low` or `_high` bounds a 95 % interval."""
+single replies can differ. Names that end in "low" and "high" bound a confidence interval."""
 _LOAD_WEIGHTS = """from transformers import AutoModelForCausalLM, AutoTokenizer
 
 model = AutoModelForCausalLM.from_pretrained(folder)"""
@@ -94,7 +94,7 @@ def write_card(
         f"This is {base}, {'edited' if taught else 'exported without any edit'} by Retentia. "
         f"{form}{licence}",
         "## Use",
-        "Here `folder` is this folder's path, or its name on the hub.",
+        "For the variable named folder, give this folder's path or its name on the hub.",
         *_usage(folder, original, dtype, adapter=adapter),
         *([_CONVERTED] if converted else []),
         "## Scores",
