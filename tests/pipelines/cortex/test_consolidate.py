@@ -236,7 +236,8 @@ def test_the_stage_and_the_editor_with_its_settings_take_the_same_steps(run, bas
     edited = Recorder(tmp_path / "edited")
     batch(edited, base, tmp_path, tmp_path, method=method, dtype="float32")
     torch.manual_seed(zlib.crc32(f"0 {list(taught(records))}".encode()))
-    sizes = {"fact_batch": 4, "nearby_batch": 2, "generic_batch": 2}
+    sizes = {"fact_batch": 8, "nearby_batch": 1, "generic_batch": 1}
+    options |= {"init": "answers", "guard": True, "certain_answer": True}
     own = run(FACTS[:1] + GENERIC, **options, **sizes, seed=int(torch.randint(2**31, ())))
     deltas = (load_file(ctx.output / "delta-0.safetensors") for ctx in (own, edited))
     torch.testing.assert_close(*deltas, rtol=1e-3, atol=1e-5)
