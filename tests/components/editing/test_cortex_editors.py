@@ -197,6 +197,13 @@ def test_structural_teaches_facts_in_turn_by_its_defaults_and_leaves_other_repli
     assert first.parameters == 3 * 4 * 64 < second.parameters
 
 
+def test_structural_gives_a_question_its_latest_answer():
+    editor = build(Cortex, StructuralSettings())
+    for record, answer in enumerate(["Mi", "Jo", "Xa"]):
+        teach(editor, case(record, BOOK.fact.question, answer))
+        assert answers(editor.bench.model, BOOK) == [answer]
+
+
 def test_a_certain_answer_is_learnt_whatever_the_teacher_s_distribution():
     doubted = replace(BOOK, examples=tuple(replace(x, given=False) for x in BOOK.examples))
     for certain in (True, False):
