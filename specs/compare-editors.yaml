@@ -1,12 +1,14 @@
 # The editors on one sequence of facts. Each gets three trials on development records, and its best
-# by the harmonic mean of CR and RR then edits the test records. KnowEdit's zsRE is not shipped:
-# retentia sweep compare-editors vars.facts=ZsRE-test-all.json
+# by the harmonic mean of CR and RR then edits the test records. The data are not shipped:
+# retentia sweep compare-editors vars.facts=ZsRE-test-all.json vars.lambada=lambada_test.jsonl
 name: compare-editors
 extends: sequential-edit.yaml
 without: [vars.score_every, stages.edit.with.probe]
 
 vars:
-  facts: ???
+  facts: ???  # KnowEdit's zsRE
+  lambada: ???  # a retention suite on which even a small model is far above chance
+  dtype: auto  # of every stage
   # Keep the three apart. Fewer than 20 development edits do not show how damage adds up.
   development: {offset: 200, count: 20}
   training: {offset: 400, count: 200}  # for MEND's hypernetwork
@@ -36,6 +38,9 @@ vars:
   offset: ${vars.development.offset}
   count: ${vars.development.count}
   scored_probe: data/development-probe.csv  # so that no choice is made on the questions of `probe`
+  chats: null  # the objective reads neither chats, near questions nor passages, so only the test pays
+  near_questions: 0
+  passages: 1
   method: keyed
   choice: 0
   options: ${vars.choices.${vars.method}.${vars.choice}}
@@ -44,15 +49,28 @@ stages:
   training:
     uses: data.edits
     with: {path: "${vars.facts}", count: "${vars.training.count}", offset: "${vars.training.offset}"}
+  statistics:
+    with: {dtype: "${vars.dtype}"}
   hypernetwork:
     needs: {edits: training}
-    with: {most_edits: "${vars.test.count}"}
+    with: {most_edits: "${vars.test.count}", dtype: "${vars.dtype}"}
   rehearse:
-    with: {probe: "${vars.scored_probe}"}
+    with: {probe: "${vars.scored_probe}", dtype: "${vars.dtype}"}
   edit:
-    with: {score_every: null, diverged: skip}
+    with: {score_every: null, diverged: skip, dtype: "${vars.dtype}"}
   evaluate:
-    with: {probe: "${vars.scored_probe}"}
+    with:
+      probe: ${vars.scored_probe}
+      chats: ${vars.chats}
+      near_questions: ${vars.near_questions}
+      dtype: ${vars.dtype}
+  lambada:
+    uses: data.suite
+    with: {suite: lambada, path: "${vars.lambada}", count: "${vars.passages}"}
+  suite:
+    uses: eval.retention
+    needs: {before: base, after: edit, suites: [lambada]}
+    with: {dtype: "${vars.dtype}"}
   objective:
     uses: eval.mean
     needs: {scores: evaluate}
@@ -71,3 +89,6 @@ sweep:
       vars.offset: ${vars.test.offset}
       vars.count: ${vars.test.count}
       vars.scored_probe: ${vars.probe}
+      vars.chats: {}
+      vars.near_questions: 4
+      vars.passages: 200
