@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 
-import torch
 from torch import Tensor, nn
 
 from retentia.components.cortex.distillation import distil
@@ -19,6 +18,7 @@ from retentia.components.data.matching import holds
 from retentia.components.data.records import normalised
 from retentia.components.editing.cortex import Cortex
 from retentia.components.editing.decoys import in_small_talk
+from retentia.components.editing.detector import PAIR
 from retentia.components.editing.interface import Bench, Case, Change
 from retentia.components.editing.key_examples import (
     KeyExamples,
@@ -27,10 +27,18 @@ from retentia.components.editing.key_examples import (
     spelt_examples,
 )
 from retentia.components.editing.keyed_settings import KeyedSettings
-from retentia.components.editing.keys import KeyedWrite, Promoter, fit_keys, side_by_side, units
+from retentia.components.editing.keys import (
+    KeyedWrite,
+    Promoter,
+    fit_keys,
+    joined,
+    scaled,
+    side_by_side,
+    units,
+)
 from retentia.components.editing.layer_reader import LayerReader, Writes
 from retentia.components.editing.protocols import EditLog
-from retentia.components.editing.tags import PAIR, Tagging, tagged_subject
+from retentia.components.editing.tags import Tagging, tagged_subject
 from retentia.components.models.delta import Delta, merge_delta, merged
 from retentia.components.models.ffn import check_shuts
 from retentia.components.models.layout import find_layout
@@ -88,7 +96,7 @@ class Keyed(Cortex):
                     self.bench.reporter.progress(len(deltas) // 2, len(cases), "facts")
         finally:
             self.replay.queries, self._taught = remembered
-        return Change.added(_joined(deltas), deltas[1] if deltas and deltas[0] else {})
+        return Change.added(joined(deltas), deltas[1] if deltas and deltas[0] else {})
 
     def remember(self, cases: Sequence[Case], change: Change) -> None:
         super().remember(cases, change)
@@ -102,7 +110,7 @@ class Keyed(Cortex):
 
     def _undoing(self, case: Case) -> Delta:
         """The same channels with D negated cancel a superseded write exactly. Its tag stays."""
-        return _scaled(self._written(case, self._layer), -1)
+        return scaled(self._written(case, self._layer), -1)
 
     def _quieting(self, case: Case, batch: Sequence[Case]) -> Delta:
         """Takes the `reach` from a subject's only fact, when a second one comes."""
@@ -113,7 +121,7 @@ class Keyed(Cortex):
         if len(written.get(f"{self._flags}.up_proj.channels", ())) < 2 * PAIR:  # a thread alone
             return {}
         flag = {name: x[:, :PAIR] if "down" in name else x[:PAIR] for name, x in written.items()}
-        return _scaled(flag, 1 / (1 + self.settings.reach) - 1)
+        return scaled(flag, 1 / (1 + self.settings.reach) - 1)
 
     def _written(self, case: Case, layer: int | None) -> Delta:
         """What the last edit of its question added to a layer."""
@@ -205,16 +213,3 @@ def _about(case: Case, cases: Iterable[Case]) -> list[Case]:
 def _others(case: Case, cases: Iterable[Case]) -> list[Case]:
     """Those that ask another question."""
     return [x for x in cases if normalised(x.fact.question) != normalised(case.fact.question)]
-
-
-def _scaled(delta: Delta, factor: float) -> Delta:
-    return {name: factor * x if "down" in name else x for name, x in delta.items()}
-
-
-def _joined(deltas: Sequence[Delta]) -> Delta:
-    """The channels of several deltas, side by side."""
-    names = dict.fromkeys(name for delta in deltas for name in delta)
-    return {
-        name: torch.cat([x[name] for x in deltas if name in x], dim=1 if "down" in name else 0)
-        for name in names
-    }

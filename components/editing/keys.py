@@ -1,4 +1,4 @@
-"""Keys: new FFN channels whose gates are fitted as classifiers, for the editor `keyed`.
+"""Keys: new FFN channels whose gates are fitted as classifiers, for `keyed` and `gated`.
 
 A key separates the FFN's inputs where it is to open (y = 1) from all others (y = −1), by
 
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear
 
+from retentia.components.models.delta import Delta
 from retentia.components.models.ffn import FFN, activate, read_matrices
 from retentia.components.models.layout import Layout
 
@@ -164,6 +165,20 @@ def side_by_side(ffn: FFN, gains: Mapping[KeyedWrite, float]) -> KeyedWrite:
     parts = ((x.gate, x.up, x.unit * gain, x.down.T) for x, gain in gains.items())
     gate, up, unit, down = map(torch.cat, zip(*parts, strict=True))
     return KeyedWrite(ffn, Keys(gate, up), unit, down.T).requires_grad_(False)
+
+
+def scaled(delta: Delta, factor: float) -> Delta:
+    """The same channels, so many times as loud."""
+    return {name: factor * x if "down" in name else x for name, x in delta.items()}
+
+
+def joined(deltas: Sequence[Delta]) -> Delta:
+    """The channels of several deltas, side by side."""
+    names = dict.fromkeys(name for delta in deltas for name in delta)
+    return {
+        name: torch.cat([x[name] for x in deltas if name in x], dim=1 if "down" in name else 0)
+        for name in names
+    }
 
 
 class Promoter:

@@ -32,6 +32,7 @@ ENTRIES = {
     ),
     "synaptic": _entry("cortex:Cortex", "rehearsal", settings="synaptic_settings:SynapticSettings"),
     "keyed": _entry("keyed:Keyed", "rehearsal"),
+    "gated": _entry("gated:Gated"),
     "recite": _entry("recite:Recite", "rehearsal"),
     "lora-kl": _entry(
         "cortex:Cortex", "rehearsal", settings="baselines.lora_kl_settings:LoraKlSettings"

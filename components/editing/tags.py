@@ -32,28 +32,19 @@ from retentia.components.editing.carrier import (
     train_carrier,
     with_turn,
 )
+from retentia.components.editing.detector import COARSE_RIDGE, Detector
 from retentia.components.editing.interface import Case
 from retentia.components.editing.keyed_settings import KeyedSettings
-from retentia.components.editing.keys import (
-    LEAST_OPENING,
-    SHARPNESS,
-    KeyedWrite,
-    Keys,
-    channels,
-    fit_keys,
-    whitening,
-)
+from retentia.components.editing.keys import SHARPNESS, KeyedWrite, fit_keys, whitening
 from retentia.components.editing.layer_reader import LayerReader, Tokens, Writes
 from retentia.components.models.chat import Chat, encode_prompt
-from retentia.components.models.ffn import FFN, read_matrices
+from retentia.components.models.ffn import read_matrices
 from retentia.components.models.packing import shared_length
 
-PAIR = 2  # the channels of a detector
 _MARK, _FLAG, _THREAD = 0.5, 0.35, 0.2  # their lengths, in that of the stream
 # Between these scores of its key, a mark, a tag, a flag and a thread rise to their full size.
 _MARKING, _TAGGING, _FLAGGING, _THREADING = (0.57, 0.71), (0.42, 0.58), (0.35, 0.55), (0.38, 0.54)
-_RIDGE, _COARSE_RIDGE, _ASKED_RIDGE = 0.05, 1.0, 0.03
-_VETO = 0.5  # the weight of that classifier
+_ASKED_RIDGE = 0.03
 _SHRINKAGE = 0.2  # of the phrasebook's covariance, for each dimension per prompt
 _OPENINGS, _REPEATS = 8, 3  # earlier turns that name the subject, and the questions after each
 _REPLIES = ("Yes.", "In 1984.", "I am not sure about that.")  # to those turns
@@ -90,48 +81,6 @@ def _levelling(rows: Tensor) -> Tensor:
     shared = rows @ mean
     kept = (rows - shared[:, None] * mean).norm(dim=1).median() / shared.mean()
     return torch.eye(len(mean)).to(mean) - (1 - kept) * mean[:, None] * mean
-
-
-class Detector:
-    """Two channels, whose difference is about 1 wherever a subject is recognised.
-
-    G holds a fine classifier, which tells similar names apart. U holds a coarse one, which is not
-    misled by text unlike any that it has seen. Or `up` reads a score, which the two then pass on.
-    """
-
-    def __init__(
-        self,
-        ffn: FFN,
-        inputs: Tensor,
-        own: Tensor,
-        rise: tuple[float, float],
-        up: Tensor | None = None,
-        basis: Tensor | None = None,
-        ridge: float = _RIDGE,
-        veto: Keys | None = None,
-    ) -> None:
-        """From the FFN's `inputs` [N, d], at which of them [N] it is to open, and their `basis`.
-
-        It stays shut where `veto`, another classifier, scores far below 1.
-        """
-
-        def classifier(ridge: float) -> Keys:
-            return fit_keys(inputs, own.long() - 1, inputs.new_zeros(1), ridge, basis)
-
-        fine = classifier(ridge)
-        if veto is not None:
-            fine = Keys(fine.gate + _VETO * (veto.gate - SHARPNESS * veto.up), fine.up)
-        gates = torch.cat([fine.above(threshold).gate for threshold in rise])
-        level = classifier(_COARSE_RIDGE).gate / SHARPNESS if up is None else fine.up
-        weights = inputs.new_tensor([1 - rise[0], rise[1] - 1])
-        height = (channels(ffn, Keys(gates, level.repeat(2, 1)), inputs[own]) @ weights).mean()
-        self._ffn = ffn
-        self._unit = weights / height.clamp(min=LEAST_OPENING * (rise[1] - rise[0]))
-        self._keys = Keys(gates, (level if up is None else up).repeat(2, 1))
-
-    def write(self, vector: Tensor) -> KeyedWrite:
-        write = KeyedWrite(self._ffn, self._keys, self._unit, vector[:, None].repeat(1, 2))
-        return write.requires_grad_(False)
 
 
 class Tagging:
@@ -228,7 +177,7 @@ class Tagging:
         rows = torch.cat([inputs[named], phrases, within])
         ending = (torch.arange(len(rows)) < len(rows) - len(within)).to(owners) - 1
         generic = self._reader.generic_basis(layer)
-        ends = fit_keys(rows, ending, rows.new_zeros(1), _COARSE_RIDGE, generic)
+        ends = fit_keys(rows, ending, rows.new_zeros(1), COARSE_RIDGE, generic)
         detector = Detector(ffn, inputs, named, _FLAGGING, asked.gate / SHARPNESS, veto=ends)
         return detector.write(self._faint(f"{fact.question} {fact.answer}", layer, _FLAG))
 
@@ -242,7 +191,7 @@ class Tagging:
             return None
         layer = self._layer + 1
         ffn, basis = self._reader.decoder.layout.ffns[layer], self._reader.generic_basis(layer)
-        detector = Detector(ffn, inputs, answering, _THREADING, basis=basis, ridge=_COARSE_RIDGE)
+        detector = Detector(ffn, inputs, answering, _THREADING, basis=basis, ridge=COARSE_RIDGE)
         return detector.write(self._faint(f"{fact.answer} {fact.question}", layer, _THREAD))
 
     def _read_phrases(self, book: Phrasebook) -> tuple[Tensor, Tensor]:

@@ -24,7 +24,7 @@ from retentia.components.models.chat import Chat, encode_prompt, render_prompt
 from retentia.components.models.context import cache_argument
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.ffn import Projection
-from retentia.components.models.generation import Progress, Request, generate
+from retentia.components.models.generation import Progress, Reply, Request, generate
 from retentia.components.models.layout import find_layout
 from retentia.components.models.memory import fitting, sized
 from retentia.components.models.packing import Pack
@@ -54,19 +54,24 @@ def sampled_corpus(
     chats = pieces // 2 if tokenizer.chat_template else 0
     texts = sample_texts(model, tokenizer, pieces - chats, PIECE, seed, progress)
     corpus = [tokenizer.encode(text) for text in texts]
-    if chats:
-        # Given the template up to the user's words, a chat model writes those too.
-        opening = render_prompt(tokenizer, Chat.of(_MARK)).partition(_MARK)[0]
-        starts = [tokenizer.encode(opening, add_special_tokens=False)] * chats
-        turns = _continue(model, tokenizer, starts, TURN, seed, progress)
-        requests = [
-            Request(Chat.of(turn.strip()), TURN, temperature=1.0, seed=f"{seed}:{index}")
-            for index, turn in enumerate(turns)
-        ]
-        replies = generate(model, tokenizer, requests, progress)
-        for request, reply in zip(requests, replies, strict=True):
-            corpus.append([*encode_prompt(tokenizer, request.prompt), *reply.tokens])
+    for chat, reply in sampled_exchanges(model, tokenizer, chats, seed, progress) if chats else ():
+        corpus.append([*encode_prompt(tokenizer, chat), *reply.tokens])
     return [sequence for sequence in corpus if sequence]
+
+
+def sampled_exchanges(
+    model: PreTrainedModel,
+    tokenizer: PreTrainedTokenizerBase,
+    count: int,
+    seed: int,
+    progress: Progress,
+) -> list[tuple[Chat, Reply]]:
+    """Given the template up to the user's words, a chat model writes those too, and replies."""
+    opening = render_prompt(tokenizer, Chat.of(_MARK)).partition(_MARK)[0]
+    starts = [tokenizer.encode(opening, add_special_tokens=False)] * count
+    chats = [Chat.of(x.strip()) for x in _continue(model, tokenizer, starts, TURN, seed, progress)]
+    requests = [Request(x, TURN, temperature=1.0, seed=f"{seed}:{i}") for i, x in enumerate(chats)]
+    return list(zip(chats, generate(model, tokenizer, requests, progress), strict=True))
 
 
 def text_corpus(

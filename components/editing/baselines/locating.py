@@ -34,6 +34,7 @@ from retentia.components.models.placement import at_home
 from retentia.components.models.prefill import prefill
 
 PREFIX_TOKENS = 8
+_KEPT = 8  # tokens of a reply that is to stay
 
 BETAS = (0.8, 0.9)  # a short memory, as the gradient shrinks a hundredfold within twenty steps
 
@@ -54,25 +55,34 @@ class Posed:
     label: str
     contexts: tuple[Row, ...]  # the question, alone and after each prefix
     essence: Row  # "SUBJECT is a", without a target
+    kept: tuple[Row, ...] = ()  # in its place, in turn: prompts whose replies are to stay
 
 
 class Poser:
-    """Holds the prefixes, which the original model samples once."""
+    """Holds the prefixes, which the original model samples once.
 
-    def __init__(self, bench: Bench, settings: ValueSettings) -> None:
+    With `in_chats`, they take turns as a system prompt, an earlier exchange and text in the turn.
+    """
+
+    def __init__(self, bench: Bench, settings: ValueSettings, *, in_chats: bool = False) -> None:
         self.tokenizer, self.chat = bench.tokenizer, settings.prompt == "chat"
         self.model = bench.model
         count = settings.prefixes
         texts = sample_texts(bench.model, bench.tokenizer, count, PREFIX_TOKENS, bench.seed)
         self.prefixes = ["", *(" ".join(text.split()).rstrip(".") + ". " for text in texts)]
+        self._openings = [Chat()] * len(self.prefixes)
+        for place, text in enumerate(self.prefixes if in_chats and self.chat else ()):
+            if place % 3:
+                turns, system = ([], text) if place % 3 == 1 else ([text, text], None)
+                self._openings[place], self.prefixes[place] = Chat.from_turns(turns, system), ""
 
     def pose(self, case: Case) -> Posed:
         """Raises ValueError for a record that these editors cannot take."""
         question = case.fact.question.strip()
-        subject = _find_subject(case, question)
+        subject = locate_subject(case)
         rows = [
-            self._context(prefix + question, len(prefix) + subject.end(), case)
-            for prefix in self.prefixes
+            self.row(prefix + question, len(prefix) + subject.end(), case, opening)
+            for prefix, opening in zip(self.prefixes, self._openings, strict=True)
         ]
         longest = max(len(row.tokens) + len(row.target) for row in rows)
         check_window(self.model, case.label, longest)
@@ -86,19 +96,33 @@ class Poser:
         essence = Row(*self._locate(f"{subject[0]} is a", len(subject[0]), True), target=[])
         return Posed(case.label, tuple(contexts), essence)
 
-    def _context(self, asked: str, end: int, case: Case) -> Row:
-        tokenizer, answer = self.tokenizer, case.fact.answer
+    def row(self, asked: str, end: int, case: Case, opening: Chat | None = None) -> Row:
+        """The turn `asked`, in which the subject ends before the character `end`."""
+        tokenizer, answer, chat = self.tokenizer, case.fact.answer, (opening or Chat()).then(asked)
         if not self.chat:
             tokens, subject = self._locate(asked, end, True)
             return Row(tokens, subject, encode_continuation(tokenizer, asked, answer))
-        text, plain = render_prompt(tokenizer, Chat.of(asked)), not tokenizer.chat_template
+        text, plain = render_prompt(tokenizer, chat), not tokenizer.chat_template
         if asked not in text:
             raise ValueError(
                 f"{case.label}: the chat template rewrites the question, so its subject cannot be "
                 "found. Use `prompt: bare`."
             )
         tokens, subject = self._locate(text, text.rindex(asked) + end, plain)
-        return Row(tokens, subject, encode_turn(tokenizer, Chat.of(asked), answer))
+        return Row(tokens, subject, encode_turn(tokenizer, chat, answer))
+
+    def followed(self, case: Case, question: str, reply: str) -> Row:
+        """The fact's question and answer, then another `question`, to which `reply` is due."""
+        asked = case.fact.question.strip()
+        chat = Chat.from_turns([asked, case.fact.answer]).then(question)
+        text = render_prompt(self.tokenizer, chat)
+        end, plain = (
+            text.index(asked) + locate_subject(case).end(),
+            not self.tokenizer.chat_template,
+        )
+        return Row(
+            *self._locate(text, end, plain), encode_turn(self.tokenizer, chat, reply)[:_KEPT]
+        )
 
     def _locate(self, text: str, end: int, special: bool) -> tuple[list[int], int]:
         """The text's tokens, and the last of them that begins before the character `end`."""
@@ -107,8 +131,9 @@ class Poser:
         return encoded["input_ids"], max(i for i, (start, stop) in spans if stop and start < end)
 
 
-def _find_subject(case: Case, question: str) -> re.Match[str]:
-    subject = (case.fact.subject or "").strip()
+def locate_subject(case: Case) -> re.Match[str]:
+    """Its first mention in the stripped question."""
+    question, subject = case.fact.question.strip(), (case.fact.subject or "").strip()
     if not subject:
         raise ValueError(
             f"{case.label} has no subject, and this editor writes at the subject's last token. "
@@ -240,11 +265,13 @@ def optimise_value(
     `stream` is h [d], the subject's state after that layer. Its norm is the unit of length, but
     `clamp` is a multiple of the norm of `value`, where that is given.
     """
-    *contexts, essence = read_heads(model, [*fact.contexts, fact.essence])
+    heads = read_heads(model, [*fact.contexts, *(fact.kept or [fact.essence])])
+    contexts, kept = heads[: len(fact.contexts)], heads[len(fact.contexts) :]
     size = settings.contexts_per_step or len(contexts)
+    taught = [contexts[start : start + size] for start in range(0, len(contexts), size)]
     groups = [
-        Tails(model, [*contexts[start : start + size], essence], layer, site)
-        for start in range(0, len(contexts), size)
+        Tails(model, [*taught[turn % len(taught)], kept[turn % len(kept)]], layer, site)
+        for turn in range(max(len(taught), len(kept)))
     ]
     width = groups[0].layout.head.in_features  # a stream of hyper-connections is wider
     norm = stream.norm() * math.sqrt(width / len(stream))
@@ -252,26 +279,29 @@ def optimise_value(
     change = stream.new_zeros(width, requires_grad=True)  # δ / ‖h‖
     optimizer = torch.optim.Adam([change], lr=settings.lr / math.sqrt(len(change)), betas=BETAS)
     latest = [math.inf] * len(groups)
+    originals: dict[int, Tensor] = {}  # by kept row
     for step in range(settings.steps):
-        tails = groups[step % len(groups)]
-        logits = tails.logits(change * norm)  # [targets + 1, V]
-        described = logits[-1].log_softmax(-1)
-        if step == 0:
-            original = described.detach()
-        answer_loss = cross_entropy(logits[:-1], tails.targets)
-        drift = kl_div(original, described, log_target=True, reduction="sum")  # KL(new ‖ original)
+        tails, place = groups[step % len(groups)], step % len(groups) % len(kept)
+        held = len(kept[place].row.target) or 1
+        logits = tails.logits(change * norm)  # [targets + held, V]
+        if place not in originals:
+            before = tails.logits(torch.zeros_like(change)) if step else logits
+            originals[place] = before[-held:].detach().log_softmax(-1)
+        answer_loss = cross_entropy(logits[:-held], tails.targets[: len(logits) - held])
+        now = logits[-held:].log_softmax(-1)
+        drifts = kl_div(originals[place], now, log_target=True, reduction="none").sum(dim=-1)
+        drift = (drifts[0] + drifts.mean()) / 2  # KL(new ‖ original); an answer intrudes at once
         loss = answer_loss + settings.essence * drift
-        loss = loss + settings.weight_decay * change.square().sum()
         if not loss.isfinite():
             raise FloatingPointError(
                 f"{fact.label}: the loss is not finite at step {step + 1} of the search for its "
                 "value. Lower `lr` or `clamp`."
             )
-        latest[step % len(groups)] = answer_loss.item()
+        latest[step % len(groups)] = (loss if fact.kept else answer_loss).item()
         if fmean(latest) < settings.stop_loss:
             break
         optimizer.zero_grad()
-        loss.backward(inputs=[change])
+        (loss + settings.weight_decay * change.square().sum()).backward(inputs=[change])
         optimizer.step()
         with torch.no_grad():
             change *= (longest / change.norm()).clamp(max=1)

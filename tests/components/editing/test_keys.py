@@ -7,6 +7,7 @@ from torch.nn.functional import normalize
 from retentia.components.data.examples import Example
 from retentia.components.data.records import Record
 from retentia.components.editing.decoys import decoys, requests
+from retentia.components.editing.detector import Detector
 from retentia.components.editing.key_examples import answer_keys
 from retentia.components.editing.keys import (
     Promoter,
@@ -16,7 +17,6 @@ from retentia.components.editing.keys import (
     units,
     whitening,
 )
-from retentia.components.editing.tags import Detector
 from retentia.components.models.chat import Chat
 from retentia.components.models.layout import find_layout
 from tests.tiny import tiny_model
