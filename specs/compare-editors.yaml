@@ -16,6 +16,7 @@ vars:
 
   choices:  # each editor's defaults first, which win a tie
     keyed: [{}, {threshold: 0.45}, {reach: 0}]
+    gated: [{}, {steps: 25, lr: 1}, {essence: 1}]
     structural: [{}, {lr: 1.5e-2}, {lr: 6e-2}]
     synaptic: [{}, {lr: 5e-3}, {lr: 2e-2}]
     lora-kl: [{}, {lr: 5e-3}, {lr: 2e-2}]
@@ -78,9 +79,9 @@ stages:
 
 sweep:
   grid:
-    vars.method: [keyed, structural, synaptic, lora-kl, lora-ce, on-policy, deep-distillation,
-                  test-time, cms, rome, memit, alphaedit, wise, mend, ft-m, locft, ultraedit,
-                  retrieval]
+    vars.method: [keyed, gated, structural, synaptic, lora-kl, lora-ce, on-policy,
+                  deep-distillation, test-time, cms, rome, memit, alphaedit, wise, mend, ft-m,
+                  locft, ultraedit, retrieval]
     vars.choice: [0, 1, 2]
   objectives: {objective.mean: max}
   test:
