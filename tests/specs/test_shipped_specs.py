@@ -15,8 +15,10 @@ from retentia.orchestration.stages.catalogue import named_stages
 from retentia.orchestration.workspace import Workspace
 
 LOCAL = {"counterfact": [f"vars.facts={shipped_file('facts.csv')}", "vars.count=2"]}
+LOCAL["long-sequence"] = LOCAL["counterfact"]
 LOCAL["compare-editors"] = [
     LOCAL["counterfact"][0],
+    f"vars.lambada={shipped_file('suites/lambada.jsonl')}",
     *(
         f"vars.{x}={{offset: {4 * i}, count: 4}}"
         for i, x in enumerate(["development", "training", "test"])

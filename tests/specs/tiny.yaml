@@ -3,6 +3,7 @@ class-incremental:
   vars: {classes: 4, groups: 2, examples: 1, tests: 1}
 compare-editors:
   vars: {facts: data/facts.csv, offset: 0, count: 2, training: {offset: 2, count: 2},
+         lambada: data/suites/lambada.jsonl,
          scored_probe: probe.csv, options: &keyed {steps: 2, tag_steps: 4, similar_names: 6}}
   without: [vars.options]
   stages: {rehearse: &rehearse {with: &facts {given_answers: true, generic: generic.txt, questions: 2,
@@ -48,6 +49,8 @@ lifelong:
     rehearse: *rehearse
 long-context:
   vars: {lengths: [384], count: 1}
+long-sequence:
+  vars: {facts: zsre.json, count: 2, score_every: 1, options: {steps: 2, ordinary_tokens: 128}}
 paper/cortex-14b: &paper
   vars: {facts: zsre.json, count: 2, judge: tiny, gpu: 0, mmlu: data/suites/mmlu,
          simpleqa: data/suites/simpleqa.csv, gsm8k: data/suites/gsm8k.jsonl,

@@ -161,9 +161,9 @@ def down_projection(model: PreTrainedModel, layer: int) -> Projection:
     projections = find_layout(model).projections(layer)
     if "down_proj" not in projections:
         raise ValueError(
-            f"Layer {layer} of this model is a mixture of experts, and ROME, MEMIT and AlphaEdit "
-            "need one down projection that every token passes. Use a dense model, or an editor "
-            "such as structural."
+            f"Layer {layer} of this model is a mixture of experts, and this editor needs one down "
+            "projection that every token passes. Use a dense model, or an editor such as "
+            "structural."
         )
     return projections["down_proj"]
 
