@@ -1,7 +1,7 @@
-"""The start `init: answers`: each new channel begins open at one place in a fact's answer.
+"""The start `init: answers`: each new channel, or rank, begins at one place in a fact's answer.
 
 From a random start, a few dozen steps go on telling the answer's tokens apart, and leave the gates
-half open on other text. This is only a start: G, U and D are all trained from it.
+half open on other text. This is only a start: all of a write is trained from it.
 """
 
 import math
@@ -21,12 +21,21 @@ from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.ffn import FFN
 
 _OPENING = 4  # one channel in so many is for the first token, which has the most to decide
+_ATTENTION_PACE = 0.01  # products on attention have no aim and no penalty, so they must move slowly
 
 
 @runtime_checkable
 class Aimable(Protocol):
-    def aim(self, ffn: FFN, aims: Tensor, own: Tensor, background: Background) -> None:
-        """Open channel j at `aims` [k, d]. `own` [N, d] are all inputs along the answers."""
+    def aim(
+        self, ffn: FFN, shares: Tensor, own: Tensor, background: Background
+    ) -> Background | None:
+        """Aim channel j at the mean, by `shares` [k, N], of the answers' inputs `own` [N, d].
+
+        Gives the background as `loudness` takes it, or None if this FFN's write cannot be aimed.
+        """
+
+    def loudness(self, ffn: FFN, x: Tensor, *routing: Tensor) -> Tensor:
+        """As a `Branch`'s."""
 
 
 def answer_length(lessons: Iterable[Lesson]) -> int:
@@ -52,8 +61,11 @@ def aim_writes(
     targets: Sequence[Target],
     backgrounds: Mapping[int, Background],
     settings: CortexSettings,
-) -> None:
-    """A channel's aim is the mean input at its place, over all examples of the fact."""
+) -> dict[int, Background]:
+    """A channel's aim is the mean input at its place, over all examples of the fact.
+
+    Gives what `aim` gave, for the layers whose writes could be aimed.
+    """
     facts = [target for target in targets if target.lesson.kind == "fact"]
     inputs, places = defaultdict(list), list[int]()
     limit, layers = pack_limit(settings, decoder.device), settings.written_layers(decoder.depth)
@@ -65,8 +77,14 @@ def aim_writes(
             inputs[layer].append(read.inputs[torch.cat(rows)].float())
     length = answer_length(x.lesson for x in facts)
     aimed = torch.tensor(aimed_places(length, len(writes) * settings.width))
+    heard = {}
     for layer, wanted in zip(sorted(writes), aimed.split(settings.width), strict=True):
         found = torch.cat(inputs[layer])
         shares = (wanted[:, None] == torch.tensor(places)).to(found)  # [k, N]
-        aims = shares @ found / shares.sum(dim=1, keepdim=True)
-        writes[layer].aim(decoder.layout.ffns[layer], aims, found, backgrounds[layer])
+        shares /= shares.sum(dim=1, keepdim=True)
+        write, ffn = writes[layer], decoder.layout.ffns[layer]
+        if background := write.aim(ffn, shares, found, backgrounds[layer]):
+            heard[layer] = background
+            if products := getattr(write, "attention_products", None):
+                products.scale *= _ATTENTION_PACE
+    return heard

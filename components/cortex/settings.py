@@ -16,7 +16,8 @@ WRITES = {
     "structural": "retentia.components.cortex.writes.structural:StructuralWrite",
     "synaptic": "retentia.components.cortex.writes.synaptic:SynapticWrite",
 }
-STRUCTURAL_OPTIONS = ("init", "whiten", "silence", "guard", "experts", "fit", "ridge")
+STRUCTURAL_OPTIONS = ("whiten", "experts", "fit", "ridge")
+AIMING_OPTIONS = ("init", "silence", "guard")
 REPLAY_OPTIONS = ("replay", "replay_store", "replay_per_edit", "replayed", "replay_batch")
 
 
@@ -38,8 +39,8 @@ class CortexSettings(Settings):
             grows until every token has one. That is for an edit of one fact; others take `linear`.
         whiten: Train Structural channels in coordinates that whiten the FFN's input on nearby and
             generic examples. The paper does not.
-        silence: The weight of a penalty on what Structural channels add at the tokens of nearby
-            and generic examples. The paper has none.
+        silence: The weight of a penalty on what Structural channels, or Synaptic products with
+            `init: answers`, add at the tokens of nearby and generic examples. The paper has none.
         guard: In an edit of one fact, `silence` covers all those tokens at each step and adds them
             up, so that the few which open a channel are not lost in a mean.
         experts: In a mixture of experts, whether all share one Structural branch or each gets its
@@ -203,8 +204,12 @@ class EditorDefaults(CortexSettings):
 
     width: Count = 4
     layers: str = "75%:"
-    steps: Count = 20
-    fact_batch: Count = 4
-    nearby_batch: CountOrZero = 2
-    generic_batch: CountOrZero = 2
-    kept_tokens: Count | None = 8
+    init: Literal["linear", "sample", "copy", "answers"] = "answers"
+    guard: bool = True
+    steps: Count = 30
+    fact_batch: Count = 8
+    nearby_batch: CountOrZero = 1
+    generic_batch: CountOrZero = 1
+    kept_tokens: Count | None = 32
+    replay_batch: CountOrZero = 1
+    certain_answer: bool = True

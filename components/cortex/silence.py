@@ -1,4 +1,4 @@
-"""Keeps Structural writes away from ordinary text: by their start, by whitening and by a penalty.
+"""Keeps writes away from ordinary text: by their start, by whitening and by a penalty.
 
 The paper has none of these. All use the background, and none needs the model again, so a step can
 cover many more tokens than its batch holds.
@@ -41,7 +41,7 @@ class Silence:
     covers all tokens, and each has that weight however many they are.
     """
 
-    layers: list[tuple[Branch, FFN, Background]]
+    layers: list[tuple[Branch | Aimable, FFN, Background]]
     each: float | None = None
 
     def __call__(self, step: int) -> Tensor:
@@ -64,14 +64,15 @@ def calibrate(
     """Aim or whiten the writes and make their penalty, as far as the settings ask for these."""
     branches = {layer: write for layer, write in writes.items() if isinstance(write, Branch)}
     aimed = {i: x for i, x in writes.items() if isinstance(x, Aimable) and settings.aims}
-    if not branches or not (aimed or settings.whiten or settings.silence):
+    if not (aimed or (branches and (settings.whiten or settings.silence))):
         return None
     backgrounds = collect_background(decoder, targets, settings, cache)
-    layers = [(branches[i], decoder.layout.ffns[i], x) for i, x in backgrounds.items()]
-    if aimed and layers:
-        aim_writes(decoder, aimed, targets, backgrounds, settings)
+    if aimed and backgrounds:
+        backgrounds = aim_writes(decoder, aimed, targets, backgrounds, settings)
     elif settings.whiten:
-        for write, _, background in layers:
-            write.whiten(background.inputs)
+        for layer, background in backgrounds.items():
+            branches[layer].whiten(background.inputs)
+    quiet: Mapping[int, Branch | Aimable] = aimed or branches
+    layers = [(quiet[i], decoder.layout.ffns[i], x) for i, x in backgrounds.items()]
     each = _GUARD / answer_length(x.lesson for x in targets) if settings.guard else None
     return Silence(layers, each) if layers and settings.silence else None

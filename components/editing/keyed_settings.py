@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
 
-from retentia.components.cortex.settings import STRUCTURAL_OPTIONS, CortexSettings
+from retentia.components.cortex.settings import AIMING_OPTIONS, STRUCTURAL_OPTIONS, CortexSettings
 from retentia.components.naming import Bounds, Count, CountOrZero, Positive
 
 Threshold = Annotated[float, Bounds("a share from 0 to below 1", ge=0, lt=1)]
@@ -35,7 +35,7 @@ class KeyedSettings(CortexSettings):
 
     # The write has its own shape, and its steps need no example but the fact's.
     fixed = (
-        *("write", "seed", "width", "attention", *STRUCTURAL_OPTIONS),
+        *("write", "seed", "width", "attention", *STRUCTURAL_OPTIONS, *AIMING_OPTIONS),
         *("nearby_batch", "generic_batch", "replay_batch", "kept_tokens"),
         *("retention_weight", "opening_share", "lora_scale", "generic_per_edit"),
         *("epochs", "epoch_batch", "stop_loss", "renormalise", "mse_after_norm", "certain_answer"),

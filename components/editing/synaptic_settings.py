@@ -1,6 +1,7 @@
 """The defaults of the editor `synaptic`. Importing this does not import torch."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 from retentia.components.cortex.settings import STRUCTURAL_OPTIONS, EditorDefaults
 
@@ -11,8 +12,12 @@ class SynapticSettings(EditorDefaults):
 
     Args:
         width: The rank of each product.
+        init: With `answers`, each row of A starts as a key for one token of the answer, and trains
+            on whitened inputs; `width` grows until every token has one. That is for an edit of one
+            fact in a dense FFN. Others take `linear`, the paper's start, as `nn.Linear` has it.
     """
 
     fixed = (*EditorDefaults.fixed, *STRUCTURAL_OPTIONS)
 
     write: str = "synaptic"
+    init: Literal["linear", "answers"] = "answers"

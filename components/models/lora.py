@@ -41,11 +41,16 @@ class LoRA(nn.Module):
             yield
 
     def delta(self) -> dict[str, Tensor]:
-        left = {f"{name}.left": self.scale * x for name, x in self.left.items()}
-        return left | {f"{name}.right": x for name, x in self.right.items()}
+        products = {name: self.factors(name) for name in self.left}
+        left = {f"{name}.left": x for name, (x, _) in products.items()}
+        return left | {f"{name}.right": x for name, (_, x) in products.items()}
+
+    def factors(self, name: str) -> tuple[Tensor, Tensor]:
+        """B, with the scale in it, and A."""
+        return self.scale * self.left[name], self.right[name]
 
     def _add(self, name: str, _: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
-        return output + low_rank_product(self.scale * self.left[name], self.right[name], inputs[0])
+        return output + low_rank_product(*self.factors(name), inputs[0])
 
 
 class Adapter(nn.ModuleList):

@@ -27,6 +27,9 @@ vars:
       width: 1
       layers: all
       lora_scale: 2
+      init: linear
+      silence: 0
+      guard: false
       epochs: 30
       epoch_batch: 4
       generic_per_edit: 16
@@ -51,7 +54,7 @@ vars:
       certain_end: false
       certain_answer: false
       activation_checkpointing: true
-    structural: {<<: *recipe, init: sample, whiten: false, silence: 0, guard: false}
+    structural: {<<: *recipe, init: sample, whiten: false}
 
 stages:
   mmlu:

@@ -78,8 +78,8 @@ class StructuralWrite(nn.Module):
         self.basis = (vectors * factors @ vectors.T).to(self.gate_up.device)
         self.unit = _PACE
 
-    def aim(self, ffn: FFN, aims: Tensor, own: Tensor, background: Background) -> None:
-        """Open channel j at `aims` [k, d]. `own` [N, d] are all inputs along the answers.
+    def aim(self, ffn: FFN, shares: Tensor, own: Tensor, background: Background) -> Background:
+        """Open each channel at its aim.
 
         G x starts as 2·_GATE (a·W x − c·x / 2), and U x as c·x. Here a·W x is 1 at the aim, and c·x
         is about 1 at every input, so it serves as the bias that an FFN lacks. From now on a row
@@ -97,7 +97,7 @@ class StructuralWrite(nn.Module):
         mean = background.inputs.float().mean(dim=0).lerp(own.mean(dim=0), share)
         constant = torch.linalg.solve(moments, mean)
 
-        keys = (aims @ basis).repeat(self.separate or 1, 1)  # [K, d]
+        keys = (shares @ own @ basis).repeat(self.separate or 1, 1)  # [K, d]
         ones = torch.ones_like(keys[:, :1])
         gate = torch.cat([keys / keys.square().sum(dim=1, keepdim=True), -ones / 2 / _BIAS_PACE], 1)
         up = torch.cat([torch.zeros_like(keys), ones / _BIAS_PACE], dim=1)
@@ -107,6 +107,7 @@ class StructuralWrite(nn.Module):
         self.basis = torch.cat([basis, _BIAS_PACE * constant[None]]).to(home)
         opening = activate(ffn, _GATE * ones, ones) if gated else activate(ffn, None, _GATE * ones)
         self.unit = _DOWN_PACE * float((background.squares.median() / hidden).sqrt() / opening[0])
+        return background
 
     def forward(self, ffn: FFN, x: Tensor, *routing: Tensor) -> Tensor:
         output, down = ffn(x, *routing), self._down()

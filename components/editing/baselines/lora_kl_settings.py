@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass
 
-from retentia.components.cortex.settings import STRUCTURAL_OPTIONS, EditorDefaults
+from retentia.components.editing.synaptic_settings import SynapticSettings
 
 
 @dataclass(frozen=True)
-class LoraKlSettings(EditorDefaults):
+class LoraKlSettings(SynapticSettings):
     """The Cortex paper's control: its data, loss and replay, on LoRA over attention and FFN.
 
     Args:
-        width: The rank of each product.
+        attention: Also add products of rank `width` to the written layers' attention projections.
+            Beside a write with `init: answers`, they have a hundredth of `lora_scale`.
     """
 
-    fixed = (*EditorDefaults.fixed, *STRUCTURAL_OPTIONS)
-
-    write: str = "synaptic"
     attention: bool = True

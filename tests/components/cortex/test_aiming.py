@@ -4,6 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from retentia.components.cortex import whitening
 from retentia.components.cortex.aiming import aimed_places, least_width
 from retentia.components.cortex.distillation import Distillation, collect_delta
 from retentia.components.cortex.settings import CortexSettings
@@ -14,6 +15,7 @@ from retentia.components.models.packing import pack_sequences
 from tests.tiny import LAYOUTS, tiny_model
 
 SETTINGS = CortexSettings(width=4, layers="2:", init="answers")
+SYNAPTIC = {"write": "synaptic"}
 FACT = Lesson((3, 4, 5, 6, 7), (3, 4, 5, 6, 7), (2, 3, 4), (2, 3, 4), 0, given=(6, 7, 8))
 TEXTS = torch.randint(10, 90, (12, 6), generator=torch.Generator().manual_seed(0)).tolist()
 KEPT = [Lesson(x, x, (5,), (5,), None, "generic") for x in map(tuple, TEXTS)]
@@ -60,6 +62,7 @@ def test_each_channel_starts_open_at_its_token_and_most_other_text_shuts_it(fami
         ("gemma2", {}),
         ("mixtral", {"experts": "separate"}),
         ("gpt_oss", {}),
+        *((x, SYNAPTIC) for x in ("llama", "gpt2", "phi3", "gemma2", "mixtral")),
     ],
 )
 def test_an_aimed_write_merges_as_the_function_it_trained(family, options):
@@ -76,3 +79,34 @@ def test_an_aimed_write_merges_as_the_function_it_trained(family, options):
     after = edited(tokens).logits[0]
     assert (after - before).abs().max() > 0.01
     torch.testing.assert_close(after, module.decoder.logits(last), atol=1e-4, rtol=1e-3)
+
+
+def test_each_rank_starts_as_its_token_s_key_and_its_penalty_is_what_it_adds():
+    model, seen = tiny_model(hidden_size=128), []
+    module = aimed(model, replace(SETTINGS, **SYNAPTIC))
+    (write, ffn, background), *_ = module.silence.layers
+    with ffn.down_proj.register_forward_hook(lambda _, given, output: seen.append(given[0])):
+        model(torch.tensor([FACT.student]))
+        model(torch.tensor(TEXTS))
+    own, other = ((x @ write.factors("down_proj")[1].T).flatten(0, 1) for x in seen)
+    assert own[[2, 3, 4, 3], range(4)].tolist() == pytest.approx([1] * 4, abs=1e-3)
+    assert other.abs().mean() < 0.1
+
+    write.left["down_proj"].data.normal_(generator=torch.Generator().manual_seed(0))
+    x = background.inputs[:, :128]
+    added = (write(ffn, x) - ffn(x)).square().sum(dim=1)
+    torch.testing.assert_close(write.loudness(ffn, background.inputs), added, atol=1e-6, rtol=1e-3)
+
+
+@pytest.mark.parametrize("block", [7, 8, 64])
+def test_whitening_in_parts_folds_into_the_rows_and_evens_out_each_part(monkeypatch, block):
+    monkeypatch.setattr(whitening, "_BLOCK", block)
+    monkeypatch.setattr(whitening, "_RIDGE", 1e-5)
+    torch.manual_seed(block)
+    inputs, rows = torch.randn(200, 20) @ torch.randn(20, 20) + 1, torch.randn(3, 20)
+    basis = whitening.Whitening(inputs, inputs[:5], length=2)
+    white = basis(inputs)
+    torch.testing.assert_close(inputs @ basis.fold(rows).T, white @ rows.T, atol=1e-3, rtol=0)
+    assert white[:5].norm(dim=1).median().item() == pytest.approx(2)
+    moments = white[:, :7].T @ white[:, :7]
+    torch.testing.assert_close(moments / moments[0, 0], torch.eye(7), atol=0.01, rtol=0)
