@@ -32,11 +32,13 @@ class CortexSettings(Settings):
         layers: The layers to write: `all`, or START:STOP as in Python, in layers or in percent
             of the depth. Quote it in YAML: '50%:'. Layers below the first cost nothing per step.
         attention: Also add products of rank `width` to the written layers' attention projections.
+            Beside a write with `init: answers`, they have a hundredth of `lora_scale`.
         lora_scale: The factor on every low-rank product: LoRA's α / r. The paper's is 2.
         init: How G and U of Structural channels start: as `nn.Linear` does, as a `sample` of the
             FFN's own channels, which is the paper's way, or as a noisy `copy` of such a sample.
             With `answers`, each is open at one token of the answer and shut elsewhere, and `width`
             grows until every token has one. That is for an edit of one fact; others take `linear`.
+            A Synaptic write knows only `linear` and `answers`, which makes each rank such a key.
         whiten: Train Structural channels in coordinates that whiten the FFN's input on nearby and
             generic examples. The paper does not.
         silence: The weight of a penalty on what Structural channels, or Synaptic products with
