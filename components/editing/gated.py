@@ -83,7 +83,7 @@ class Gated(Editor):
 
     def edit(self, cases: Sequence[Case], generic: Sequence[Example]) -> Change:
         """`Change.kept` has each subject's own write and inputs, under its place in the batch."""
-        subjects, deltas, kept = dict(self._subjects), list[Delta](), {}
+        subjects, deltas, kept = dict(self._subjects), list[Delta](), dict[str, Tensor]()
         groups = self._standing(cases)
         with merged(self.bench.model, {}, even=False) as model:  # which puts the weights back
             for place, (name, standing) in enumerate(groups.items()):

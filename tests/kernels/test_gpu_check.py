@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import sysconfig
 import venv
 from importlib.metadata import distributions, requires
 from pathlib import Path
@@ -35,7 +36,9 @@ def bare_python(folder):
     venv.create(folder, symlinks=True)
     (site,) = folder.glob("lib/*/site-packages")
     kept = with_dependencies(NEEDED) | {"triton", "retentia"}
-    for package in (x for x in distributions() if canonicalize_name(x.name) in kept):
+    # Not the checkout's egg-info, whose folder `kernels` would hide the package of that name.
+    installed = distributions(path=[sysconfig.get_path("purelib")])
+    for package in (x for x in installed if canonicalize_name(x.name) in kept):
         for top in {file.parts[0] for file in package.files} - {".."}:
             if not (site / top).is_symlink():
                 (site / top).symlink_to(package.locate_file(top))

@@ -253,7 +253,7 @@ def test_mistakes_in_a_method_are_explained(bench):
     [
         ("structural", {"decoys": 2}, "no option 'decoys', which belongs to 'keyed'"),
         ("keyed", {"whiten": False}, "no option 'whiten', which belongs to 'structural'"),
-        ("synaptic", {"silence": 0}, "no option 'silence', which belongs to 'structural'"),
+        ("synaptic", {"ridge": 1}, "no option 'ridge', which belongs to 'structural'"),
         ("structural", {"write": "synaptic"}, "no option 'write'"),
         ("structural", {"keys": "fitted"}, "`keys: fitted` is now the editor 'keyed'"),
         ("keyed", {"keys": "trained"}, "`keys: trained` the editor 'structural'"),
