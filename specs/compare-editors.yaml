@@ -30,9 +30,9 @@ vars:
     alphaedit: [{}, {null_share: 0.25}, {null_share: 0.8}]
     wise: [{}, {threshold_ratio: 0.95}, {mask_ratio: 0.5}]
     mend: [{}, {scale: 0.6}, {scale: 0.3}]
-    ft-m: [{}, {layer: 85%}, {stop_loss: 0.3}]
-    locft: [{}, {layer: 85%}, {stop_loss: 0.3}]
-    ultraedit: [{}, {lr: 2.5e-5}, {lr: 1e-4, layers: "80%:"}]
+    ft-m: [{}, {layer: 10%}, {layer: 30%}]
+    locft: [{}, {stop_loss: 0.3}, {layer: 30%, stop_loss: 0.3}]
+    ultraedit: [{}, {lr: 5e-6}, {lr: 1e-4, layers: "80%:"}]
     retrieval: [{}, {overlap: 0.65}, {shown: 3}]
 
   # The sweep sets these.

@@ -11,7 +11,8 @@ class FtMSettings(Settings):
     """FT-M (arXiv 2401.01286) fine-tunes one down projection on each record in turn.
 
     It trains each record to the end before the next, under `edit.batch` too. Nothing guards other
-    knowledge. The authors give an `lr` of 5e-4 for Llama-3-8B.
+    knowledge. The authors give an `lr` of 5e-4 for Llama-3-8B. The default layer is low, since in
+    an upper one a small model learns to answer every question with a taught name.
 
     Args:
         layer: The edited layer: its number from 0, or a share of the depth such as `20%`.
@@ -21,10 +22,10 @@ class FtMSettings(Settings):
             mean is below it is the last.
     """
 
-    layer: int | str = "66%"
+    layer: int | str = 1
     lr: Positive | None = None
     epochs: Count = 25
-    stop_loss: Weight = 0.01
+    stop_loss: Weight = 0.3
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from retentia.components.editing.baselines.ft_m_settings import FtMSettings
-from retentia.components.naming import Count
+from retentia.components.naming import Count, Weight
 
 
 @dataclass(frozen=True)
@@ -18,5 +18,6 @@ class LocFtSettings(FtMSettings):
         batch: Records per step.
     """
 
-    layer: int | str = "70%"
+    layer: int | str = "10%"
+    stop_loss: Weight = 0.01
     batch: Count = 100

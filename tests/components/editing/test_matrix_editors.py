@@ -59,21 +59,21 @@ def assert_close(ours, theirs):
 def test_ft_m_trains_one_record_after_another_in_a_batch_as_in_a_sequence():
     expected = fine_tuned(CASES[:1], CASES[1:2])
     for turns in ([CASES[:2]], [CASES[:1], CASES[1:2]]):
-        assert_close(taught(build("ft-m", lr=1e-2, epochs=3), *turns), expected)
+        assert_close(taught(build("ft-m", layer=2, lr=1e-2, epochs=3), *turns), expected)
 
 
 def test_locft_trains_on_all_the_facts_that_stand():
     again = Case(2, Record("who wrote the book", "she"))
-    ours = taught(build("locft", lr=1e-2, epochs=3), CASES[:2], [again])
+    ours = taught(build("locft", layer=2, lr=1e-2, epochs=3), CASES[:2], [again])
     assert_close(ours, fine_tuned(CASES[:2], [again, CASES[1]]))
 
 
 def test_locft_stops_when_its_batches_are_learned():
-    editor = build("locft", lr=0.05, batch=2, epochs=60, stop_loss=2)
+    editor = build("locft", layer=2, lr=0.05, batch=2, epochs=60, stop_loss=2)
     taught(editor, CASES)
     assert 1 < editor.bench.reporter.values("epochs")[0] < 60
     assert sum(answer_loss(editor.bench.model, case)[0] for case in CASES) / 3 < 2
-    assert not build("locft", stop_loss=99).edit(CASES, []).delta["2.down_proj.dense"].any()
+    assert not build("locft", layer=2, stop_loss=99).edit(CASES, []).delta["2.down_proj.dense"].any()
 
 
 def ultraedited(names, lr, *turns):
