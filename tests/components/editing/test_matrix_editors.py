@@ -73,7 +73,9 @@ def test_locft_stops_when_its_batches_are_learned():
     taught(editor, CASES)
     assert 1 < editor.bench.reporter.values("epochs")[0] < 60
     assert sum(answer_loss(editor.bench.model, case)[0] for case in CASES) / 3 < 2
-    assert not build("locft", layer=2, stop_loss=99).edit(CASES, []).delta["2.down_proj.dense"].any()
+    assert (
+        not build("locft", layer=2, stop_loss=99).edit(CASES, []).delta["2.down_proj.dense"].any()
+    )
 
 
 def ultraedited(names, lr, *turns):
