@@ -21,11 +21,12 @@ vars:
     structural_width_16: {name: structural, options: {width: 16}}
 
     synaptic: {name: synaptic}  # at rank 4
+    synaptic_plain: {name: synaptic, options: {init: linear}}
     synaptic_no_replay: {name: synaptic, options: {replay: none}}
     synaptic_mse: {name: synaptic, options: {alpha: 1}}
-    synaptic_rank_1: {name: synaptic, options: {width: 1}}
+    synaptic_rank_1: {name: synaptic, options: {width: 1}}  # more for a long answer
     synaptic_rank_16: {name: synaptic, options: {width: 16}}
-    synaptic_attention: {name: synaptic, options: {attention: true}}
+    synaptic_attention: {name: synaptic, options: {init: linear, attention: true}}  # beside plain
 
 stages:
   edit:
@@ -37,6 +38,7 @@ sweep:
   grid:
     vars.variant: [fitted, fitted_no_replay, structural, structural_plain, structural_soft,
                    structural_no_guard, structural_no_replay, structural_pairs, structural_mse,
-                   structural_width_1, structural_width_16, synaptic, synaptic_no_replay,
-                   synaptic_mse, synaptic_rank_1, synaptic_rank_16, synaptic_attention]
+                   structural_width_1, structural_width_16, synaptic, synaptic_plain,
+                   synaptic_no_replay, synaptic_mse, synaptic_rank_1, synaptic_rank_16,
+                   synaptic_attention]
   objectives: {evaluate.cr: max, evaluate.rr: max}

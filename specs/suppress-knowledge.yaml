@@ -17,6 +17,7 @@ vars:
       layers: "50%:75%"
       lr: 1e-2
       steps: 40
+      init: linear
       fact_batch: 4
       nearby_batch: 4
       generic_batch: 1

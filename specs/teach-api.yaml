@@ -15,6 +15,7 @@ vars:
       layers: "50%:"
       lr: 1e-2
       steps: 64  # for up to `fact_batch` packages
+      init: linear
       fact_batch: 8
       nearby_batch: 2
       generic_batch: 2

@@ -8,7 +8,7 @@ vars:
   trajectories: null  # your agent's logs; null takes the environment's own solutions
   method:
     name: structural
-    options: {width: 32, layers: "50%:", lr: 1e-2, steps: 8, fact_batch: 4,
+    options: {width: 32, layers: "50%:", lr: 1e-2, steps: 8, init: linear, fact_batch: 4,
               nearby_batch: 2, generic_batch: 2, replay_batch: 3, kept_tokens: 8}
 
 stages:

@@ -15,7 +15,7 @@ vars:
   writer: null  # a larger model or an endpoint, to write the rehearsal's questions
   method:  # see `retentia stages structural`
     name: structural
-    options: {width: 16, layers: "50%:", lr: 3e-3, steps: 60, fact_batch: 8,
+    options: {width: 16, layers: "50%:", lr: 3e-3, steps: 60, init: linear, fact_batch: 8,
               nearby_batch: 2, generic_batch: 2, replay_batch: 3, kept_tokens: 8}
 
 stages:

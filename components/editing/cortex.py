@@ -22,6 +22,21 @@ from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.models.chat import end_of_turn
 from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
+from retentia.components.models.ffn import count_experts
+
+
+def _unaimed(settings: CortexSettings) -> CortexSettings:
+    """Without the aim and the guard, which count on one answer that all of the examples share.
+
+    A Synaptic write then has no penalty either, so only the kept examples of a step hold it.
+    """
+    if settings.aims and settings.write == "synaptic":
+        least = settings.fact_batch // 2
+        nearby, generic = (
+            x and max(x, least) for x in (settings.nearby_batch, settings.generic_batch)
+        )
+        settings = replace(settings, nearby_batch=nearby, generic_batch=generic)
+    return replace(settings, guard=False, init="linear" if settings.aims else settings.init)
 
 
 class Cortex(Editor):
@@ -66,9 +81,9 @@ class Cortex(Editor):
         known = {target.lesson: target for target in originals + replayed}
         others = [self.lesson(example) for example in generic if example not in self.originals]
         settings, reporter, cache = self.settings_for(cases), self.bench.reporter, self.bench.cache
-        if not is_one_fact:  # these two count on one answer, which all of the examples share
-            init = "linear" if settings.aims else settings.init
-            settings = replace(settings, guard=False, init=init)
+        dense = any(not count_experts(self.decoder.layout.ffns[x]) for x in self.layers)
+        if not is_one_fact or (settings.write == "synaptic" and not dense):
+            settings = _unaimed(settings)
         elif settings.aims:
             least = least_width(answer_length(own), len(self.layers))
             settings = replace(settings, width=max(settings.width, least))

@@ -100,17 +100,24 @@ class Gated(Editor):
         for place, (name, standing) in enumerate(self._standing(cases).items()):
             start = f"{place} "
             own = {x.removeprefix(start): y for x, y in change.kept.items() if x.startswith(start)}
-            inputs = own.pop(_INPUTS).to(self._ordinary.device)
+            own = {x: y.to(self._ordinary.device) for x, y in own.items()}
+            inputs = own.pop(_INPUTS)
             self._subjects[name] = _Subject(standing, own, inputs)
 
     def _standing(self, cases: Sequence[Case]) -> dict[str, dict[str, Case]]:
-        """For each of their subjects, the latest fact for each question, earlier edits included."""
+        """For each of their subjects, the latest fact for each question, earlier edits included.
+
+        The vector for "Salt" may open within "Salt Lake" too, which is therefore taught anew.
+        """
         groups: dict[str, dict[str, Case]] = {}
         for case in cases:
             name = locate_subject(case)[0].casefold()
             earlier = self._subjects[name].cases if name in self._subjects else {}
             groups.setdefault(name, dict(earlier))[normalised(case.fact.question)] = case
-        return groups
+        for name, subject in self._subjects.items():
+            if any(name.startswith(x) and not name[len(x) :][:1].isalnum() for x in groups):
+                groups.setdefault(name, dict(subject.cases))
+        return dict(sorted(groups.items()))  # a name before those that it begins
 
     def _teach(self, standing: Mapping[str, Case], others: Sequence[_Subject]) -> _Subject:
         posed = [self._poser.pose(case) for case in standing.values()]

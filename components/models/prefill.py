@@ -27,8 +27,8 @@ from retentia.components.models.memory import sized
 
 CHUNK = 256  # tokens read at a time: enough for fast products, and attention stays cheap
 _NO_TREE = (
-    "ROME, MEMIT, AlphaEdit, their statistics and WISE cannot take a model with a recurrent mixer, "
-    "a CMS, or chunked, latent or shared keys. Use an editor such as structural or synaptic."
+    "ROME, MEMIT, AlphaEdit, their statistics, WISE and gated cannot take a model with a recurrent "
+    "mixer, a CMS, or chunked, latent or shared keys. Use an editor such as structural or synaptic."
 )
 
 

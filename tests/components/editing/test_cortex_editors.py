@@ -313,3 +313,11 @@ def test_a_superseded_fact_leaves_its_subject_tagged():
     *_, change = teach(editor, FOUNDER, RULER, again)
     assert {name[0] for name in change.delta} == {"2", "3"}  # a flag and keys, and no tag
     assert answers(editor.bench.model, again, RULER) == ["Jo", "Tz"]
+
+
+@pytest.mark.parametrize(("family", "cases"), [("llama", [BOOK, RIVER]), ("mixtral", [BOOK])])
+def test_a_synaptic_write_that_cannot_be_aimed_is_a_plain_one_that_keeps_more(family, cases):
+    default = SynapticSettings(steps=2, width=1)
+    plain = replace(default, init="linear", guard=False, nearby_batch=4, generic_batch=4)
+    editors = (build(Cortex, x, family) for x in (default, plain))
+    torch.testing.assert_close(*(attempt(x, cases, x.bench.generic)[0].delta for x in editors))

@@ -105,3 +105,12 @@ def test_a_record_without_a_subject_and_a_mixture_of_experts_are_refused():
         build().check(Case(0, replace(BOOK.fact, subject=None)))
     with pytest.raises(ValueError, match="mixture of experts"):
         build("mixtral")
+
+
+def test_a_name_that_begins_an_earlier_one_has_that_one_taught_anew():
+    lake = Case(1, Record("Who wrote the book Salt Lake?", "T", subject="Salt Lake"))
+    salty = Case(2, Record("Who wrote the book Salty?", "Q", subject="Salty"))
+    earlier = teach(editor := build(steps=3), lake, salty)
+    change = teach(editor, BOOK)
+    assert change.kept["1 inputs"].equal(earlier.kept["0 inputs"])
+    assert "2 inputs" not in change.kept
