@@ -50,7 +50,7 @@ lifelong:
 long-context:
   vars: {lengths: [384], count: 1}
 long-sequence:
-  vars: {facts: zsre.json, count: 2, score_every: 1, options: {steps: 2, ordinary_tokens: 128}}
+  vars: {facts: data/facts.csv, count: 2, score_every: 1, options: {steps: 2, ordinary_tokens: 128}}
 paper/cortex-14b: &paper
   vars: {facts: zsre.json, count: 2, judge: tiny, gpu: 0, mmlu: data/suites/mmlu,
          simpleqa: data/suites/simpleqa.csv, gsm8k: data/suites/gsm8k.jsonl,

@@ -153,10 +153,9 @@ def taught(base, scratch, name, device):
         moments, _ = second_moments(bench.model, corpus, range(4), lambda *_: None)
         save_statistics(scratch, bench.model, moments)
     if "hypernetwork" in entry.inputs:
-        records, briefly = (
-            [Record(f"Who is {n}?", "Ur") for n in range(4)],
-            HypernetworkSettings(steps=2),
-        )
+        # Over all records the centred factors sum to zero, and Adam would blow up the rounding.
+        records = [Record(f"Who is {n}?", "Ur") for n in range(4)]
+        briefly = HypernetworkSettings(steps=2, edit_batch=2, most_edits=2)
         network = train_hypernetwork(
             bench.model, TOKENIZER, records, ["Where?"], briefly, EditLog(device)
         )
