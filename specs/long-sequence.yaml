@@ -20,5 +20,5 @@ stages:
 
 sweep:
   grid:
-    vars.method: [gated, locft, retrieval]
+    vars.method: [gated, memit, retrieval]
   objectives: {evaluate.cr: max, evaluate.rr: max}
