@@ -292,7 +292,8 @@ def optimise_value(
         drifts = kl_div(originals[place], now, log_target=True, reduction="none").sum(dim=-1)
         drift = (drifts[0] + drifts.mean()) / 2  # KL(new ‖ original); an answer intrudes at once
         loss = answer_loss + settings.essence * drift
-        if not loss.isfinite():
+        total = loss + settings.weight_decay * change.square().sum()
+        if not total.isfinite():
             raise FloatingPointError(
                 f"{fact.label}: the loss is not finite at step {step + 1} of the search for its "
                 "value. Lower `lr` or `clamp`."
@@ -301,7 +302,7 @@ def optimise_value(
         if fmean(latest) < settings.stop_loss:
             break
         optimizer.zero_grad()
-        (loss + settings.weight_decay * change.square().sum()).backward(inputs=[change])
+        total.backward(inputs=[change])
         optimizer.step()
         with torch.no_grad():
             change *= (longest / change.norm()).clamp(max=1)
