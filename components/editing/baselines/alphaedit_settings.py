@@ -17,6 +17,8 @@ class AlphaEditSettings(ValueSettings):
     The update is R Kᵀ P (K_p K_pᵀ P + K Kᵀ P + αI)⁻¹, where P projects on C's null space and K_p
     are the keys of earlier edits. See `rome` for the keys, and for the departures from the paper.
 
+    Each edit solves a system over all earlier keys, so its cost grows along a sequence.
+
     Args:
         layers: The edited layers, as START:STOP in layers or in percent of the depth.
         null_share: The share of C's eigenvectors, from the smallest up, that span the null space.

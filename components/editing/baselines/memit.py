@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor
 
 from retentia.components.data.examples import Example
@@ -27,7 +26,7 @@ class Memit(Editor):
         super().__init__(bench)
         self.settings = settings
         self.layers = choose_layers(settings.layers, len(find_layout(bench.model).layers))
-        self.inverses = {}  # C⁻¹ by layer
+        self.inverses = {}  # (C + K_p K_pᵀ / λ)⁻¹ by layer
         for layer in self.layers:
             moment = load_moment(bench.statistics, bench.model, layer)
             self.inverses[layer] = damped_inverse(moment, settings.damping).to(bench.model.device)
@@ -40,13 +39,14 @@ class Memit(Editor):
     def edit(self, cases: Sequence[Case], generic: Sequence[Example]) -> Change:
         # An edit of the same question replaces the earlier one, so that is not preserved.
         asked = {normalised(case.fact.question) for case in cases}
-        earlier = [keys for question, keys in self.earlier.items() if question not in asked]
+        replaced = [self.earlier[question] for question in sorted(asked & self.earlier.keys())]
 
         def solve(layer: int, keys: Tensor) -> Tensor:
             """Equation 14, Δ = R Kᵀ (λC + K_p K_pᵀ + K Kᵀ)⁻¹, without R. Here the keys are rows."""
-            both = torch.cat([keys, *(old[layer][None] for old in earlier)])
-            weight = self.settings.preservation * keys.shape[1]  # λ
-            return solve_gram(both, both @ self.inverses[layer], weight)[: len(keys)]
+            inverse = self.inverses[layer]
+            for old in replaced:
+                inverse = self._with_key(inverse, old[layer], -1)
+            return solve_gram(keys, keys @ inverse, self.settings.preservation * keys.shape[1])
 
         facts = [self.poser.pose(case) for case in cases]
         delta, keys = spread(self.bench, facts, self.layers, self.settings, solve)
@@ -58,7 +58,15 @@ class Memit(Editor):
 
     def remember(self, cases: Sequence[Case], change: Change) -> None:
         for index, case in enumerate(cases if self.settings.earlier_keys else ()):
-            self.earlier[normalised(case.fact.question)] = {
-                layer: change.kept[f"{layer}.keys"][index].to(inverse.device)
-                for layer, inverse in self.inverses.items()
-            }
+            keys = self.earlier.setdefault(normalised(case.fact.question), {})
+            for layer, inverse in self.inverses.items():
+                if layer in keys:
+                    inverse = self._with_key(inverse, keys[layer], -1)
+                keys[layer] = change.kept[f"{layer}.keys"][index].to(inverse.device)
+                self.inverses[layer] = self._with_key(inverse, keys[layer], 1)
+
+    def _with_key(self, inverse: Tensor, key: Tensor, sign: int) -> Tensor:
+        """Adds a key or takes it out, by Sherman and Morrison: no edit's cost grows with K_p."""
+        filtered = inverse @ key
+        weight = self.settings.preservation * len(key)  # λ
+        return inverse.addr(filtered, filtered / (sign * weight + key @ filtered), alpha=-1)

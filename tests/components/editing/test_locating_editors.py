@@ -230,7 +230,8 @@ def test_memit_with_earlier_keys_solves_for_them_too_unless_they_are_replaced(ma
     memit = build("memit", bench := make_bench(), **options)
     preserved, first = corpus_keys(bench.model, 1), memit.edit([BOOK], [])
     memit.remember([BOOK], first)
-    assert torch.equal(update(memit.edit([BOOK], []), 1), update(first, 1))
+    assert_near(update(memit.edit([BOOK], []), 1), update(first, 1))
+    memit.remember([BOOK], first)  # its key counts once
     merge_delta(bench.model, first.delta)
     old, new = (at_subject(memit, case, 1)[0] for case in (BOOK, RIVER))
     residual = sought(memit, RIVER, 1, find_layout(bench.model).layers[1])
