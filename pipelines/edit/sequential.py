@@ -10,7 +10,13 @@ from typing import TYPE_CHECKING, Literal
 from pydantic import NonNegativeInt, PositiveInt
 
 from retentia.components.data.edits import load_records
-from retentia.components.data.examples import EXAMPLES_FILE, Example, load_origin
+from retentia.components.data.examples import (
+    EXAMPLES_FILE,
+    Example,
+    load_examples,
+    load_origin,
+    save_examples,
+)
 from retentia.components.data.holdout import without_held_out_in_sequence
 from retentia.components.data.probes import read_probes
 from retentia.components.data.records import Probe, Record, taught
@@ -124,7 +130,9 @@ def sequential(
     deltas = [([record], edit.delta) for record, edit in enumerate(made)]
     facts = taught(records)
     save_edited(ctx.output, model, deltas, sequential=True, editor=method.name, facts=facts)
-    if rehearsal:  # for the leak check of an evaluation, which cannot know if the editor took one
+    if anew:  # the leak check reads what was trained on
+        save_examples([*generic, *(x for y in made for x in load_examples(y.folder))], ctx.output)
+    elif rehearsal:  # an evaluation cannot know if the editor took one
         shutil.copyfile(rehearsal / EXAMPLES_FILE, ctx.output / EXAMPLES_FILE)
     ctx.log(totals(made))
     for note in unwritten_notes(made):

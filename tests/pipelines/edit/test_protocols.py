@@ -146,6 +146,7 @@ def test_the_previous_model_can_rehearse_each_record(bench):
     ctx = in_turn(bench, RIVER, BOOK, rehearsal=rehearsal, **options)
     part = (ctx.output / "delta-1.safetensors").resolve().parent
     assert {example.record for example in load_examples(part)} == {1}
+    assert [x for x in load_examples(ctx.output) if x.record == 1] == load_examples(part)
     with pytest.raises(ValueError, match="needs an editor that takes a rehearsal"):
         in_turn(bench, RIVER, rehearsed_by="previous")
 
