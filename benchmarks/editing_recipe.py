@@ -1,8 +1,9 @@
 """Times one edit by the Cortex paper's recipe, beside a plain Transformers + PEFT loop.
 
 Both train a Synaptic write with the settings of `paper/cortex-14b`, from the same start and on the
-same batches, so their losses must agree. The edit is one from late in a sequence: it has the
-fact's pairs, replayed queries and generic examples. The plain loop is given its replay answers.
+same batches, so their losses and their writes must agree. The edit is one from late in a sequence:
+it has the fact's pairs, replayed queries and generic examples. The plain loop is given its replay
+answers.
 """
 
 import argparse
@@ -30,6 +31,7 @@ from retentia.components.editing.protocols import EditLog
 from retentia.components.families.facts.teacher import Teacher
 from retentia.components.families.negatives import rehearse_generic, rehearse_nearby
 from retentia.components.models.chat import Chat
+from retentia.components.models.delta import Delta
 from retentia.components.models.generation import ChatModel, Request
 from retentia.components.models.precision import choose_dtype
 from retentia.orchestration import shipped_file
@@ -109,11 +111,23 @@ def plain(
         loss = settings.beta * settings.temperature**2 * kl + settings.alpha * mse
         optimizer.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(trained, settings.clip)
+        torch.nn.utils.clip_grad_norm_(trained, settings.clip or torch.inf)
         optimizer.step()
         schedule.step()
         losses.append(loss.item())
     return losses, teaching
+
+
+def distance(delta: Delta, student: torch.nn.Module) -> float:
+    """Between the two changes to the weights, as a share of the plain loop's."""
+    gap = size = 0.0
+    for name in (x.removesuffix(".left") for x in delta if x.endswith(".left")):
+        layer, projection = name.split(".")
+        adapter = getattr(student.get_base_model().model.layers[int(layer)].mlp, projection)
+        theirs = adapter.get_delta_weight("default").detach().float().cpu()
+        gap += float((delta[f"{name}.left"] @ delta[f"{name}.right"] - theirs).square().sum())
+        size += float(theirs.square().sum())
+    return (gap / size) ** 0.5
 
 
 def main() -> None:
@@ -138,7 +152,7 @@ def main() -> None:
     kept = [editor.originals[x] for x in generic] + editor.replay.targets([FACT])
     batches = Batches([*map(editor.lesson, case.examples), *(x.lesson for x in kept)], settings)
     print(f"{describe(model.device)}; {dtype}; {len(batches)} steps; layers {settings.layers}\n")
-    fast, _ = timed(lambda: editor.edit([case], generic), device)
+    fast, change = timed(lambda: editor.edit([case], generic), device)
     actual = [metrics["loss"] for metrics, _ in editor.bench.reporter.rows]
     student = with_lora(model, settings)
     slow, (expected, teaching) = timed(lambda: plain(student, batches, settings), device)
@@ -153,9 +167,13 @@ def main() -> None:
     ):
         ends = f"{losses[0]:.4f} | {losses[-1]:.4f}"
         print(f"| {name} | {seconds:.1f} | {seconds / fast:.1f} | {ends} |")
-    torch.testing.assert_close(
-        actual, expected, rtol=0.02 if dtype == torch.float32 else 0.2, atol=0
-    )
+    tolerance = 0.02 if dtype == torch.float32 else 0.2
+    torch.testing.assert_close(actual, expected, rtol=tolerance, atol=0)
+    # Most of a loss is a constant of its batch, so equal losses alone would not show any learning.
+    apart = distance(change.delta, student)
+    print(f"\nThe writes differ by {apart:.1%} of the plain loop's.")
+    if not apart < 2.5 * tolerance:
+        raise SystemExit("The two trainers did not learn the same write.")
 
 
 if __name__ == "__main__":

@@ -21,12 +21,14 @@ vars:
     structural_width_16: {name: structural, options: {width: 16}}
 
     synaptic: {name: synaptic}  # at rank 4
-    synaptic_plain: {name: synaptic, options: {init: linear}}
+    synaptic_plain:  # without the penalty, more kept examples must hold it
+      name: synaptic
+      options: &plain {init: linear, lr: 2e-3, nearby_batch: 4, generic_batch: 4}
     synaptic_no_replay: {name: synaptic, options: {replay: none}}
     synaptic_mse: {name: synaptic, options: {alpha: 1}}
     synaptic_rank_1: {name: synaptic, options: {width: 1}}  # more for a long answer
     synaptic_rank_16: {name: synaptic, options: {width: 16}}
-    synaptic_attention: {name: synaptic, options: {init: linear, attention: true}}  # beside plain
+    synaptic_attention: {name: synaptic, options: {<<: *plain, attention: true}}  # beside plain
 
 stages:
   edit:

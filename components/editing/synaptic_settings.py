@@ -14,8 +14,9 @@ class SynapticSettings(EditorDefaults):
         width: The rank of each product.
         init: With `answers`, each row of A starts as a key for one token of the answer, and trains
             on whitened inputs; `width` grows until every token has one. That is for an edit of one
-            fact in a dense FFN. Others take `linear`, the paper's start, as `nn.Linear` has it,
-            and a step then draws at least half as many nearby, and generic, examples as facts.
+            fact in a dense FFN. Others take `linear`, the paper's start, which has no penalty. So a
+            step then draws at least half as many nearby, and generic, examples as facts. If you
+            choose `linear` yourself, raise `nearby_batch` and `generic_batch` too.
     """
 
     fixed = (*EditorDefaults.fixed, *STRUCTURAL_OPTIONS)

@@ -41,6 +41,7 @@ vars:
       lr: 5e-4
       warmup: 0.1
       weight_decay: 0
+      clip: 0
       temperature: 2
       top_k: 1024
       renormalise: true
