@@ -14,7 +14,7 @@ from retentia.components.data.chats import CHAT_COLUMNS, saved_chats
 from retentia.components.data.columns import ANSWER_SYNONYMS, QUESTION_SYNONYMS, Columns
 from retentia.components.data.messages import DataError, Note, listing, on_lines, quoted, warn
 from retentia.components.data.probes import WITH_INPUT, answerable, row_probe
-from retentia.components.data.records import Probe, Record, still_valid
+from retentia.components.data.records import Probe, Record, normalised, still_valid
 from retentia.components.data.table import Row, read_table
 
 FACT_COLUMNS = Columns(
@@ -60,13 +60,15 @@ def read_edits(
     keep_last: bool = False,
     columns: Mapping[str, str] | None = None,
     sheet: str | None = None,
+    unlike: Path | None = None,
     written: Callable[[Record], Sequence[Record]] | None = None,
     note: Note = warn,
 ) -> list[Record]:
     """The facts in a table, a file of chats, or the file of a benchmark such as SQuAD or KnowEdit.
 
     `offset` and `count` select in the file's order, and `seed` then shuffles the selection.
-    In MQuAKE they count and move whole cases.
+    In MQuAKE they count and move whole cases. They do not count records that share a subject or a
+    question with one in the file `unlike`.
     `written` gives the facts that take a statement's place. Without it, statements are refused.
     `note` is told whatever was skipped, assumed or looks like a slip.
     """
@@ -88,6 +90,8 @@ def read_edits(
         return sorted(kept, key=lambda at: hashlib.sha256(f"{seed}:{places[at]}".encode()).digest())
 
     if layout is benchmarks.MQUAKE_COLUMNS:
+        if unlike:
+            raise DataError.at(path, None, "`unlike` takes no cases of MQuAKE. Remove that option.")
         cases = [benchmarks.read_case(row) for row in rows]
         chosen = _select(path, len(cases), count, offset)
         cases = cases[chosen.start : chosen.stop]
@@ -96,6 +100,7 @@ def read_edits(
         records = benchmarks.case_edits([cases[index] for index in order], remark)
     else:
         edits = _exchanges(rows, note) if layout is CHAT_COLUMNS else _edits(layout, rows, note)
+        edits = _unlike(edits, unlike, remark) if unlike else edits
         chosen = _select(path, len(edits), count, offset)
         facts = [(i, x) for i in chosen for x in _facts(path, *edits[i], written)]
         if not facts:
@@ -133,6 +138,16 @@ def read_statements(
     edits = _edits(layout, read(None)[1], lambda _: None)
     chosen = (edits[index] for index in _select(path, len(edits), count, offset))
     return [(line, edit.without_tests()) for line, edit in chosen if not edit.question]
+
+
+def _unlike(edits: list[tuple[int, Record]], other: Path, note: Note) -> list[tuple[int, Record]]:
+    def marks(record: Record) -> set[str]:
+        return {normalised(text) for text in (record.question, record.subject) if text}
+
+    taken = {mark for record in read_edits(other, note=lambda _: None) for mark in marks(record)}
+    kept = [edit for edit in edits if taken.isdisjoint(marks(edit[1]))]
+    note(f"left out {len(edits) - len(kept)} records with a subject or question of {other.name}.")
+    return kept
 
 
 def _as_chats(layout: Columns, rows: list[Row]) -> tuple[Columns, list[Row]]:

@@ -19,6 +19,7 @@ def _check(
     offset: int,
     columns: dict[str, str] | None = None,
     sheet: str | None = None,
+    unlike: Path | None = None,
 ) -> None:
     def unwritten(statement: Record) -> list[Record]:
         return [statement]
@@ -29,6 +30,7 @@ def _check(
         offset=offset,
         columns=columns,
         sheet=sheet,
+        unlike=unlike,
         written=unwritten,
         note=lambda _: None,  # the run gives them
     )
@@ -73,6 +75,7 @@ def edits(
     keep_last: bool = False,
     columns: dict[str, str] | None = None,
     sheet: str | None = None,
+    unlike: Path | None = None,
 ) -> None:
     """Read the facts to teach from a table, a text file of statements, chats or a benchmark's file.
 
@@ -144,6 +147,8 @@ def edits(
             refuses records that contradict each other.
         columns: The file's header for columns that it names otherwise, as in `{question: Frage}`.
         sheet: The worksheet to read, where several have the columns.
+        unlike: A file of facts, such as those that settings were chosen on. Records that share a
+            subject or a question with it are left out, before `offset` and `count` apply.
     """
     records = read_edits(
         path,
@@ -153,6 +158,7 @@ def edits(
         keep_last=keep_last,
         columns=columns,
         sheet=sheet,
+        unlike=unlike,
         written=load_written(statements).__getitem__ if statements else None,
         note=ctx.note,
     )

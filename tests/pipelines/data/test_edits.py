@@ -57,3 +57,17 @@ def test_keep_last_leaves_out_the_earlier_record_of_a_question(tmp_path):
     for seed in range(4):
         edits(ctx, path=path, keep_last=True, seed=seed)
         assert {edit.answer for edit in load_edits(ctx.output)} == {"So", "Bo"}
+
+
+def test_records_on_another_file_s_subjects_or_questions_are_left_out_before_counting(tmp_path):
+    path, tuned = tmp_path / "facts.csv", tmp_path / "tuned.csv"
+    head = "question,answer,subject\n"
+    path.write_text(
+        f"{head}Who made Orm?,Al,Orm\nWhen is tea?,Five,\nWhy?,So,\nWho is Vel?,Bo,Vel\n"
+    )
+    tuned.write_text(f"{head}Where is ORM?,Tes,ORM\nwhen is tea,Six,\n")
+    notes = []
+    ctx = SimpleNamespace(output=tmp_path, note=notes.append, log=len, log_samples=len)
+    edits(ctx, path=path, unlike=tuned, offset=1, count=1)
+    assert [record.answer for record in load_edits(tmp_path)] == ["Bo"]
+    assert "left out 2 records" in notes[0]
