@@ -28,12 +28,14 @@ _FRAMES = (
     "Quick question. {Question}?",
     "Please tell me {question}.",
 )
-_NEGATIONS = "no not never nor none neither cannot without except t"
+NEGATIONS = frozenset(
+    ["no", "not", "never", "nor", "none", "neither", "cannot", "without", "except", "t"]
+)
 _NUMBERS = (
     "one two three four five six seven eight nine ten eleven twelve hundred thousand million "
     "first second third fourth fifth sixth seventh eighth ninth tenth last"
 )
-EXACT_WORDS = frozenset([*_NEGATIONS.split(), *_NUMBERS.split()])
+EXACT_WORDS = NEGATIONS | frozenset(_NUMBERS.split())
 _PREPOSITIONS = frozenset(["of", "by", "to"])
 _OPENINGS = ("Tell me about", "Write a sentence about", "Describe", "I have just read about")
 # Subjects of many kinds, known and unknown, to put in the place of a fact's.

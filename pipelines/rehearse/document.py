@@ -18,14 +18,13 @@ from retentia.components.families.document.cards import (
     CARDS_FILE,
     UNRELATED_TOKENS,
     Card,
+    card_examples,
     cards_in,
     coverage,
     garbled,
     least_covered,
     read_cards,
-    recited_examples,
     save_cards,
-    taught_examples,
     turn_end,
 )
 from retentia.components.families.document.chats import in_chats, recitations, unrelated_chats
@@ -80,11 +79,13 @@ def document(
         model: The model that will be edited.
         data: The parts, from `data.document`.
         writer: Another stage's model, to write the rehearsal where `written_by` names none.
-        answers: `passage` answers with the document's own sentences. `teacher` answers with the
-            model's reply when it sees the part, as the Cortex paper does.
+        answers: `passage` answers with the document's own sentences. `teacher` takes short
+            answers that the model writes with the text in view: replies, as in the Cortex paper,
+            and restatements, implications and summaries. Those whose words the text does not bear
+            out are dropped, and clauses that no answer covers are taught as they stand.
         passage_words: The most words in a passage, unless one sentence has more.
         questions: How many the model writes for each sentence.
-        keywords: Templated questions for each passage, from a few of its words.
+        keywords: Templated questions for each passage or restatement, from a few of its words.
         corrected: A `rehearsal.csv` of an earlier run, as you changed it. It is taken in place of
             a new one, and its answers are taught as they stand.
         held_out: Where `data` has no questions, how many to write for each part to score it on.
@@ -99,6 +100,7 @@ def document(
         seed: Decides the questions.
         dtype: `auto` is bfloat16 on a GPU that has it, and else float32.
     """
+    from retentia.components.families.document.answers import write_answers
     from retentia.components.families.document.rehearsal import (
         rehearse_unrelated,
         write_cards,
@@ -117,23 +119,24 @@ def document(
     local = CachedModel.of(ctx, writer, dtype) if writer and writer != model else student
     named = named_writer(ctx, written_by, model, dtype)
     author = cached_writer(ctx, named) if named else local
-    tokenizer, answered = load_tokenizer(model), answers == "teacher" and not corrected
+    tokenizer, recites = load_tokenizer(model), answers == "passage"
     if corrected:
         cards = read_cards(corrected, len(parts), ctx.note)
     else:
-        made = author.each(write_cards, parts, questions, passage_words, answered, seed)
+        made = (
+            author.each(write_cards, parts, questions, passage_words, seed)
+            if recites
+            else author.each(write_answers, parts, questions, seed)
+        )
         cards = [replace(card, part=number) for number, own in enumerate(made) for card in own]
     if not (tests := load_questions(data)):
         tests = [test for own in author.each(write_tests, parts, held_out, seed) for test in own]
-    end, asked, recited = turn_end(tokenizer), [test.question for test in tests], []
+    end, asked = turn_end(tokenizer), [test.question for test in tests]
     around = parse_surroundings(read_lines(chats, ctx.note))
-    if answered:
-        taught = taught_examples(parts, cards, end)
-    else:
-        taught = recited_examples(tokenizer, parts, cards, keywords, seed)
-        allowed = without_held_out(taught, parts, read_probes(probe, lambda _: None), asked)
-        recited = recitations(allowed, end)  # so that no test question becomes an earlier turn
-        taught = [*in_chats(allowed, around, recited, seed), *set(taught).difference(allowed)]
+    taught = card_examples(tokenizer, parts, cards, keywords, seed, headwords=recites)
+    allowed = without_held_out(taught, parts, read_probes(probe, lambda _: None), asked)
+    recited = recitations(allowed, end)  # so that no test question becomes an earlier turn
+    taught = [*in_chats(allowed, around, recited, seed), *set(taught).difference(allowed)]
     kept = generic_examples(student, generic, generic_tokens)
     others = author.call(write_unrelated, "\n".join(part.text for part in parts), unrelated, seed)
     others = [*others, *garbled(kept, seed)]

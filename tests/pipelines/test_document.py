@@ -121,3 +121,11 @@ def test_the_stages_for_facts_refuse_materials(desk):
 def test_the_unedited_model_is_not_scored_as_edited(desk):
     with pytest.raises(ValueError, match="no edits"):
         desk.run(evaluate, desk.model, desk.data, desk.model)
+
+
+def test_a_writer_that_makes_up_everything_leaves_the_document_s_own_words_to_teach(desk):
+    examples = load_examples(desk.rehearse(desk.data, answers="teacher").output)
+    assert {x.answer for x in examples if x.kind == "fact"} == {
+        "Milo wrote Salt.<|im_end|>",
+        "The Tes is in Vale.<|im_end|>",
+    }

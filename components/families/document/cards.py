@@ -20,7 +20,7 @@ from retentia.components.data.messages import Note
 from retentia.components.data.records import Record
 from retentia.components.data.table import read_table
 from retentia.components.data.wording import content_words, find_names
-from retentia.components.families.document.parts import read_part, sentences, with_parts
+from retentia.components.families.document.parts import read_part, sentences
 from retentia.components.models.chat import Chat, encode_reply, end_of_turn
 
 if TYPE_CHECKING:
@@ -38,6 +38,7 @@ class Card:
     part: int  # from 0
     answer: str
     questions: tuple[str, ...]
+    replied: bool = False  # the answer is the teacher's reply to its one question
 
 
 def save_cards(cards: Sequence[Card], folder: Path) -> None:
@@ -161,41 +162,55 @@ def turn_end(tokenizer: PreTrainedTokenizerBase) -> str:
     return "" if end is None else str(tokenizer.decode([end]))
 
 
-def recited_examples(
+def card_examples(
     tokenizer: PreTrainedTokenizerBase,
     parts: Sequence[Record],
     cards: Sequence[Card],
     keywords: int,
     seed: int,
+    headwords: bool,
 ) -> list[Example]:
-    """Each card's answer as it stands, behind its questions and `keywords` templated ones."""
+    """Each card's answer as it stands, behind its questions and `keywords` templated ones.
+
+    A reply is taught as in the Cortex paper instead: the student is to answer as the teacher does
+    with the part in view.
+    """
     blank, examples = Chat.of("?"), []
     space = "" if tokenizer.chat_template else " "
     headed = with_headwords(
-        [card.answer for card in cards], lambda x: encode_reply(tokenizer, blank, space + x)[0]
+        [card.answer for card in cards if headwords],
+        lambda x: encode_reply(tokenizer, blank, space + x)[0],
     )
     for card in cards:
+        answer = f"{space}{headed.get(card.answer, card.answer)}{turn_end(tokenizer)}"
+        if card.replied:
+            [question] = card.questions
+            teacher = answering(parts[card.part].text, question)
+            examples.append(Example(Chat.of(question), teacher, answer, card.part))
+            continue
         draws, own = random.Random(f"{seed} {card.answer}"), sentences(card.answer)
         headings = read_part(parts[card.part].text).headings
         pairs = zip(own, ["", *own], strict=False)
         streams = [keyword_questions(x, headings, y, draws) for x, y in pairs if content_words(x)]
         ruled = [text for stream in islice(cycle(streams), keywords) for text in islice(stream, 1)]
-        answer = f"{space}{headed[card.answer]}{turn_end(tokenizer)}"
         written = draws.sample(card.questions, len(card.questions))
         for prompt in map(Chat.of, dict.fromkeys([*written, *ruled])):
             examples.append(Example(prompt, prompt, answer, card.part, given=True))
     return examples
 
 
-def taught_examples(parts: Sequence[Record], cards: Sequence[Card], end: str) -> list[Example]:
-    """The paper's form: the student is to reply as the teacher does with the part in view."""
-    return [
-        Example(
-            Chat.of(x), with_parts([parts[card.part].text], x), f" {card.answer}{end}", card.part
-        )
-        for card in cards
-        for x in card.questions
-    ]
+def answering(part: str, question: str) -> Chat:
+    """The teacher's prompt for one short sentence, which begins a line as the student's does."""
+    shown = (
+        "Text: Orlin Bridge\n"
+        "It was designed by Mara Teskov, a pupil of Jon Aval, and took six years to finish.\n"
+        "Question: How long did the work on the Orlin Bridge last?\n"
+        "Answer:\nThe bridge took six years to finish.\n"
+        "Question: Who was its architect?\n"
+        "Answer:\nIt was designed by Mara Teskov.\n\n"
+    )
+    lead = f"{shown}Text: {part}\nQuestion: {question}\nAnswer:\n"
+    return Chat.of("Answer each question from the text.", lead=lead)
 
 
 def garbled(generic: Sequence[Example], seed: int) -> list[str]:

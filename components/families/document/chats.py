@@ -49,7 +49,8 @@ def in_chats(
         for number, example in enumerate(own):
             alone = example.student
             chat = alone if number < _ALONE else in_a_chat(alone.user, around, recited, seed)
-            examples.append(replace(example, student=chat, teacher=chat))
+            teacher = chat if example.given else example.teacher
+            examples.append(replace(example, student=chat, teacher=teacher))
     return examples
 
 

@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from itertools import cycle, islice
+from itertools import cycle
 
 import regex
 
@@ -12,29 +12,22 @@ from retentia.components.data.records import Probe, Record
 from retentia.components.data.wording import content_words
 from retentia.components.families.document.cards import Card
 from retentia.components.families.document.formats.blocks import count_words
-from retentia.components.families.document.parts import Part, read_part, with_parts
+from retentia.components.families.document.parts import Part, read_part
 from retentia.components.families.negatives import negatives
 from retentia.components.families.writer import Writer
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import ChatModel, Request, line_ended
 
-_ANSWER_TOKENS = 48
 _BRIEF_TOKENS = 12
 _BRIEF_WORDS = 5
 _TRIES = 4  # for each question that is to be held out
 
 
 def write_cards(
-    lm: Writer,
-    parts: Mapping[int, Record],
-    questions: int,
-    limit: int,
-    answered: bool,
-    seed: int,
+    lm: Writer, parts: Mapping[int, Record], questions: int, limit: int, seed: int
 ) -> list[list[Card]]:
     """A card for each passage of at most `limit` words, with `questions` for each sentence.
 
-    If they are `answered`, there is a card for each question instead, with the teacher's reply.
     A part's cards depend on that part and the seed alone, and have the part number 0.
     """
     runs, groups = [], []
@@ -43,33 +36,13 @@ def write_cards(
         runs.append(passages(part, limit))
         about = (part.headings, questions, seed, material.title)
         groups += [[x for y in run for x in about_sentence(y, *about)] for run in runs[-1]]
-    asked = iter(_questions(lm, groups, "questions"))
-    cards = [
+    asked = iter(ask_questions(lm, groups, "questions"))
+    return [
         [
             Card(0, " ".join(run), tuple(x for x in next(asked) if not strays(x, part.text)))
             for run in own
         ]
         for part, own in zip(parts.values(), runs, strict=True)
-    ]
-    return _answered(lm, list(parts.values()), cards) if answered else cards
-
-
-def _answered(lm: Writer, parts: Sequence[Record], cards: list[list[Card]]) -> list[list[Card]]:
-    """A reply that was cut off gives no card."""
-    asked = [list(dict.fromkeys(x for card in own for x in card.questions)) for own in cards]
-    requests = [
-        Request(with_parts([part.text], question), _ANSWER_TOKENS, part.title, stop=line_ended)
-        for part, own in zip(parts, asked, strict=True)
-        for question in own
-    ]
-    replies = iter(lm.generate(requests, "answers"))
-    return [
-        [
-            Card(0, reply.line, (question,))
-            for question, reply in zip(own, islice(replies, len(own)), strict=True)
-            if reply.line and (reply.end or line_ended(reply.text))
-        ]
-        for own in asked
     ]
 
 
@@ -85,7 +58,7 @@ def write_tests(
             about = (part.headings, _TRIES, f"{seed} held out", material.title)
             sources.append((number, sentence))
             groups.append(about_sentence(sentence, *about))
-    pairs = zip(sources, _questions(lm, groups, "held-out questions"), strict=True)
+    pairs = zip(sources, ask_questions(lm, groups, "held-out questions"), strict=True)
     tried = [(*source, question) for source, own in pairs for question in own]
     requests = [
         Request(_briefly(parts[i].text, x), _BRIEF_TOKENS, parts[i].title, stop=line_ended)
@@ -103,7 +76,7 @@ def write_tests(
 
 def write_unrelated(lm: Writer, text: str, count: int, seed: int) -> list[str]:
     """General questions, up to half of them on words of `text`."""
-    return list(_questions(lm, [about_anything(text, count, seed)], "unrelated questions")[0])
+    return list(ask_questions(lm, [about_anything(text, count, seed)], "unrelated questions")[0])
 
 
 def rehearse_unrelated(lm: ChatModel, prompts: Sequence[Chat], tokens: int) -> list[Example]:
@@ -112,7 +85,9 @@ def rehearse_unrelated(lm: ChatModel, prompts: Sequence[Chat], tokens: int) -> l
     return negatives(requests, lm.generate(requests, "unrelated answers"), "generic")
 
 
-def _questions(lm: Writer, groups: Sequence[Sequence[Request]], unit: str) -> list[tuple[str, ...]]:
+def ask_questions(
+    lm: Writer, groups: Sequence[Sequence[Request]], unit: str
+) -> list[tuple[str, ...]]:
     replies = iter(lm.generate([request for group in groups for request in group], unit))
     written = [[question_of(x, next(replies).text) for x in group] for group in groups]
     return [tuple(dict.fromkeys(filter(None, own))) for own in written]
