@@ -17,7 +17,7 @@ vars:
   choices:  # each editor's defaults first, which win a tie
     keyed: [{}, {threshold: 0.45}, {reach: 0}]
     gated: [{}, {steps: 25, lr: 1}, {essence: 1}]
-    structural: [{}, {lr: 1.5e-2}, {lr: 6e-2}]
+    structural: [{}, {alpha: 1}, {lr: 1.5e-2}]
     synaptic: [{}, {lr: 5e-3}, {lr: 2e-2}]
     lora-kl: [{}, {lr: 5e-3}, {lr: 2e-2}]
     lora-ce: [{}, {lr: 1.5e-4}, {lr: 7e-4}]

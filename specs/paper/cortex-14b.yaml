@@ -1,5 +1,5 @@
-# The 50-edit sequence of Cortex (arXiv 2610.20399) with the paper's settings. It has run only at a
-# tiny size. The card holds two copies of the model, whose weights take 30 GB each.
+# The 50-edit sequence of Cortex (arXiv 2610.20399) with the paper's settings. It has not run above
+# 135M. The card holds two copies of the model, whose weights take 30 GB each.
 #
 #   retentia sweep paper/cortex-14b vars.facts=ZsRE-test-all.json vars.write=structural \
 #     vars.mmlu=mmlu/data vars.simpleqa=simple_qa_test_set.csv vars.gsm8k=test.jsonl
