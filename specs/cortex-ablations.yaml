@@ -29,6 +29,7 @@ vars:
     synaptic_rank_1: {name: synaptic, options: {width: 1}}  # more for a long answer
     synaptic_rank_16: {name: synaptic, options: {width: 16}}
     synaptic_attention: {name: synaptic, options: {<<: *plain, attention: true}}  # beside plain
+    lora_kl: {name: lora-kl}
 
 stages:
   edit:
@@ -42,5 +43,5 @@ sweep:
                    structural_no_guard, structural_no_replay, structural_pairs, structural_mse,
                    structural_width_1, structural_width_16, synaptic, synaptic_plain,
                    synaptic_no_replay, synaptic_mse, synaptic_rank_1, synaptic_rank_16,
-                   synaptic_attention]
+                   synaptic_attention, lora_kl]
   objectives: {evaluate.cr: max, evaluate.rr: max}
