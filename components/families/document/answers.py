@@ -8,14 +8,19 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from difflib import SequenceMatcher
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from retentia.components.data.matching import words
 from retentia.components.data.records import Record
 from retentia.components.data.wording import EXACT_WORDS, NEGATIONS, content_words
 from retentia.components.families.document.cards import Card, answering
 from retentia.components.families.document.parts import Part, read_part
-from retentia.components.families.document.rehearsal import about_sentence, ask_questions, strays
+from retentia.components.families.document.rehearsal import (
+    about_sentence,
+    ask_questions,
+    replies_by_group,
+    strays,
+)
 from retentia.components.families.writer import Writer
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Reply, Request, line_ended
@@ -65,14 +70,14 @@ def write_answers(
         for sentence in paragraph
     ]
     lists = [_listing(read, x, seed, parts[number].title) for number, read, x in places]
-    listed = _replies(lm, lists, "restatements")
+    listed = replies_by_group(lm, lists, "restatements")
     groups = [about_sentence(x, y.headings, questions, seed, parts[i].title) for i, y, x in places]
     asked = [
         [x for x in own if not strays(x, parts[number].text)]
         for (number, _, _), own in zip(places, ask_questions(lm, groups, "questions"), strict=True)
     ]
     requests = [[_asking(parts[x[0]], y) for y in z] for x, z in zip(places, asked, strict=True)]
-    replies = _replies(lm, requests, "answers")
+    replies = replies_by_group(lm, requests, "answers")
 
     def fits(text: str) -> bool:
         return len(lm.tokenizer.encode(text, add_special_tokens=False)) < ANSWER_TOKENS
@@ -194,8 +199,3 @@ def _asking(part: Record, question: str) -> Request:
 
 def _is_whole(reply: Reply) -> bool:
     return bool(reply.line and (reply.end or line_ended(reply.text)))
-
-
-def _replies(lm: Writer, groups: Sequence[Sequence[Request]], unit: str) -> list[list[Reply]]:
-    replies = iter(lm.generate([request for group in groups for request in group], unit))
-    return [list(islice(replies, len(group))) for group in groups]

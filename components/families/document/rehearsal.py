@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Mapping, Sequence
-from itertools import cycle
+from itertools import cycle, islice
 
 import regex
 
@@ -16,7 +16,7 @@ from retentia.components.families.document.parts import Part, read_part
 from retentia.components.families.negatives import negatives
 from retentia.components.families.writer import Writer
 from retentia.components.models.chat import Chat
-from retentia.components.models.generation import ChatModel, Request, line_ended
+from retentia.components.models.generation import ChatModel, Reply, Request, line_ended
 
 _BRIEF_TOKENS = 12
 _BRIEF_WORDS = 5
@@ -85,11 +85,18 @@ def rehearse_unrelated(lm: ChatModel, prompts: Sequence[Chat], tokens: int) -> l
     return negatives(requests, lm.generate(requests, "unrelated answers"), "generic")
 
 
+def replies_by_group(
+    lm: Writer, groups: Sequence[Sequence[Request]], unit: str
+) -> list[list[Reply]]:
+    replies = iter(lm.generate([request for group in groups for request in group], unit))
+    return [list(islice(replies, len(group))) for group in groups]
+
+
 def ask_questions(
     lm: Writer, groups: Sequence[Sequence[Request]], unit: str
 ) -> list[tuple[str, ...]]:
-    replies = iter(lm.generate([request for group in groups for request in group], unit))
-    written = [[question_of(x, next(replies).text) for x in group] for group in groups]
+    pairs = zip(groups, replies_by_group(lm, groups, unit), strict=True)
+    written = [map(question_of, group, (x.text for x in own)) for group, own in pairs]
     return [tuple(dict.fromkeys(filter(None, own))) for own in written]
 
 
