@@ -46,7 +46,7 @@ _CLOSED |= _JOINS | _HEDGES | _set("or not never there we ,")
 _OF_PLACE = _set(
     "be live bear base locate situate headquarter die work study teach hold find grow lie sit "
     "stand settle meet open make build found bury keep store take stay park move go travel ship "
-    "dock nest sink"
+    "dock nest sink complete finish construct erect install end"
 )
 _OF_ONE = _set("own run lead head manage chair coach captain make publish operate maintain")
 _OF_MUCH = _set("cost weigh charge pay earn spend owe raise")
@@ -246,6 +246,8 @@ def _verb(tokens: Words) -> int | None:
         before, after = tokens[at - 1], (*tokens, "")[at + 1]
         if word in _RELATIVES | _JOINS | _CONDITIONS | {","} and found:
             break
+        if word == "am" and _NUMBER.match(before):  # an hour
+            continue
         if _is_auxiliary(word) or word == ":":
             return at
         if before in _DETERMINERS - _PRONOUNS | _PREPOSITIONS or re.search(r"['’]s?$", before):
