@@ -9,7 +9,8 @@ vars:
   document: data/document/example.md  # text, Markdown, HTML, PDF, DOCX, or a folder of them
   questions: null  # your own, with the columns question,answer; else generated ones are held out
   corrected: null  # an earlier run's rehearsal.csv, as you changed it
-  method: recite  # see `retentia stages recite`
+  method: study  # see `retentia stages study`
+  answers: teacher  # short ones that the model writes; or passage, for the editor recite
 
 stages:
   data:
@@ -17,7 +18,11 @@ stages:
     with: {path: "${vars.document}", questions: "${vars.questions}"}
   rehearse:
     uses: rehearse.document
-    with: {corrected: "${vars.corrected}", written_by: "${vars.writer}", seed: "${vars.seed}"}
+    with:
+      answers: ${vars.answers}
+      corrected: ${vars.corrected}
+      written_by: ${vars.writer}
+      seed: ${vars.seed}
   evaluate:
     uses: eval.document
     with: {judged_by: "${vars.judge}"}

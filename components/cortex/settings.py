@@ -16,7 +16,7 @@ WRITES = {
     "structural": "retentia.components.cortex.writes.structural:StructuralWrite",
     "synaptic": "retentia.components.cortex.writes.synaptic:SynapticWrite",
 }
-STRUCTURAL_OPTIONS = ("whiten", "experts", "fit", "ridge")
+STRUCTURAL_OPTIONS = ("whiten", "noise", "experts", "fit", "ridge")
 AIMING_OPTIONS = ("init", "silence", "guard")
 REPLAY_OPTIONS = ("replay", "replay_store", "replay_per_edit", "replayed", "replay_batch")
 
@@ -41,6 +41,8 @@ class CortexSettings(Settings):
             A Synaptic write knows only `linear` and `answers`, which makes each rank such a key.
         whiten: Train Structural channels in coordinates that whiten the FFN's input on nearby and
             generic examples. The paper does not.
+        noise: Is added to those whitened inputs while they train, so that the channels do the same
+            for states that differ a little, as under another wording. The paper has none.
         silence: The weight of a penalty on what Structural channels, or Synaptic products with
             `init: answers`, add at the tokens of nearby and generic examples. The paper has none.
         guard: In an edit of one fact, `silence` covers all those tokens at each step and adds them
@@ -111,6 +113,7 @@ class CortexSettings(Settings):
     lora_scale: Positive = 1.0
     init: Literal["linear", "sample", "copy", "answers"] = "linear"
     whiten: bool = True
+    noise: Weight = 0.0
     silence: Weight = 4.0
     guard: bool = False
     experts: Literal["shared", "separate"] = "shared"

@@ -39,6 +39,10 @@ def _unaimed(settings: CortexSettings) -> CortexSettings:
     return replace(settings, guard=False, init="linear" if settings.aims else settings.init)
 
 
+def _is_one_fact(cases: Sequence[Case]) -> bool:
+    return len(cases) == 1 and cases[0].fact.kind == "fact"
+
+
 class Cortex(Editor):
     takes_materials = True
     data_parallel = True
@@ -66,13 +70,7 @@ class Cortex(Editor):
 
     def edit(self, cases: Sequence[Case], generic: Sequence[Example]) -> Change:
         """`Change.kept` holds the exposure of a mixture's experts, and replay's new answers."""
-        is_one_fact = len(cases) == 1 and cases[0].fact.kind == "fact"
-        certain = is_one_fact and self.settings.certain_answer
-        own = [
-            self.lesson(replace(x, given=True) if certain and x.kind == "fact" else x)
-            for case in cases
-            for x in case.examples
-        ]
+        own = self.own_lessons(cases)
         if not any(lesson.kind == "fact" for lesson in own):
             return Change({})
         generic = self.generic_for(cases[0], generic)
@@ -82,7 +80,7 @@ class Cortex(Editor):
         others = [self.lesson(example) for example in generic if example not in self.originals]
         settings, reporter, cache = self.settings_for(cases), self.bench.reporter, self.bench.cache
         dense = any(not count_experts(self.decoder.layout.ffns[x]) for x in self.layers)
-        if not is_one_fact or (settings.write == "synaptic" and not dense):
+        if not _is_one_fact(cases) or (settings.write == "synaptic" and not dense):
             settings = _unaimed(settings)
         elif settings.aims:
             least = least_width(answer_length(own), len(self.layers))
@@ -96,6 +94,14 @@ class Cortex(Editor):
         known |= cached_targets(cache, self.decoder, [*drawn], settings, progress)
         delta, exposure = distil(self.decoder, lessons, settings, reporter, known, None, cache)
         return Change.added(delta, exposure | self.replay.renewed)
+
+    def own_lessons(self, cases: Sequence[Case]) -> list[Lesson]:
+        certain = _is_one_fact(cases) and self.settings.certain_answer
+        return [
+            self.lesson(replace(x, given=True) if certain and x.kind == "fact" else x)
+            for case in cases
+            for x in case.examples
+        ]
 
     def remember(self, cases: Sequence[Case], change: Change) -> None:
         self.replay.renew(change.kept)

@@ -122,7 +122,7 @@ def check_cases(editor: Editor, cases: Sequence[Case]) -> None:
         if fact.kind != "fact" and not editor.takes_materials:
             raise ValueError(
                 f"{case.label} comes from data.{fact.kind}, and this editor needs a question with "
-                "its answer. Use structural, synaptic, recite, lora-kl, on-policy, "
+                "its answer. Use study, structural, synaptic, recite, lora-kl, on-policy, "
                 "deep-distillation, test-time, cms or retrieval."
             )
         # An editor that reads a material's whole text checks that itself.

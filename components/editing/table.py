@@ -31,6 +31,7 @@ ENTRIES = {
         "cortex:Cortex", "rehearsal", settings="structural_settings:StructuralSettings"
     ),
     "synaptic": _entry("cortex:Cortex", "rehearsal", settings="synaptic_settings:SynapticSettings"),
+    "study": _entry("study:Study", "rehearsal"),
     "keyed": _entry("keyed:Keyed", "rehearsal"),
     "gated": _entry("gated:Gated"),
     "recite": _entry("recite:Recite", "rehearsal"),

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import NonNegativeInt, PositiveInt
 
@@ -21,7 +21,6 @@ from retentia.components.families.document.cards import (
     card_examples,
     cards_in,
     coverage,
-    garbled,
     least_covered,
     read_cards,
     save_cards,
@@ -29,12 +28,30 @@ from retentia.components.families.document.cards import (
 )
 from retentia.components.families.document.chats import in_chats, recitations, unrelated_chats
 from retentia.components.families.document.parts import load_questions, save_questions
+from retentia.components.families.document.practice import (
+    KEPT_TOKENS,
+    lookalikes,
+    practice_examples,
+    some_in_chats,
+    unrelated_prompts,
+)
+from retentia.components.families.document.templates import garbled
 from retentia.components.models.precision import Dtype
 from retentia.orchestration import Context, shipped_file, stage
 from retentia.pipelines.families import GENERIC, PROBE, CachedModel, check_questions
 from retentia.pipelines.second_model import SecondModel
 
 CHATS = shipped_file("chats.txt")
+
+
+class _Counts(NamedTuple):
+    questions: int
+    keywords: int
+    unrelated: int
+    unrelated_per_answer: int
+
+
+_USUAL = {"passage": _Counts(14, 32, 2000, 0), "teacher": _Counts(4, 28, 500, 3)}
 
 
 def _check(corrected: Path | None, chats: Path, generic: Path, probe: Path) -> None:
@@ -53,11 +70,12 @@ def document(
     *,
     answers: Literal["passage", "teacher"] = "passage",
     passage_words: PositiveInt = 45,
-    questions: NonNegativeInt = 14,
-    keywords: NonNegativeInt = 32,
+    free_words: NonNegativeInt = 0,
+    questions: NonNegativeInt | None = None,
+    keywords: NonNegativeInt | None = None,
     corrected: Path | None = None,
     held_out: NonNegativeInt = 3,
-    unrelated: NonNegativeInt = 2000,
+    unrelated: NonNegativeInt | None = None,
     chats: Path = CHATS,
     generic: Path = GENERIC,
     generic_tokens: PositiveInt = 40,
@@ -68,29 +86,33 @@ def document(
 ) -> None:
     """Anticipate questions on a document, part by part, and write them to `rehearsal.csv`.
 
-    A part is cut into passages of whole sentences, which are the answers. A question that names
-    something which the part does not is dropped. About half of the questions, on the document and
-    unrelated ones alike, are set in a chat, so that only the last question tells whether a passage
-    is due. `coverage` is the share of a part's content words that some taught answer has, and the
-    samples list the others. In `rehearsal.csv`, a cell that a spreadsheet would run as a formula is
-    written behind an apostrophe, which reading removes.
+    A question that names something which the part does not is dropped. Some questions, on the
+    document and unrelated ones alike, are set in a chat, so that only the last question tells
+    whether an answer is due. `coverage` is the share of a part's content words that some taught
+    answer has, and the samples list the others. In `rehearsal.csv`, a cell that a spreadsheet would
+    run as a formula is written behind an apostrophe, which reading removes.
 
     Args:
         model: The model that will be edited.
         data: The parts, from `data.document`.
         writer: Another stage's model, to write the rehearsal where `written_by` names none.
-        answers: `passage` answers with the document's own sentences. `teacher` takes short
-            answers that the model writes with the text in view: replies, as in the Cortex paper,
-            and restatements, implications and summaries. Those whose words the text does not bear
-            out are dropped, and clauses that no answer covers are taught as they stand.
+        answers: `teacher` takes answers of up to 32 tokens that the model writes with the text in
+            view: replies, as in the Cortex paper, and restatements, implications and summaries.
+            Those whose words the text does not bear out are dropped, and clauses that no answer
+            covers are taught as they stand. `passage` answers with runs of the document's own
+            sentences, for the editor `recite`.
         passage_words: The most words in a passage, unless one sentence has more.
-        questions: How many the model writes for each sentence.
-        keywords: Templated questions for each passage or restatement, from a few of its words.
+        free_words: How many content words of a `teacher` answer may be new or out of the
+            sentence's order. A 135M model uses them for falsehoods, so raise it for a larger one.
+        questions: How many the model writes for each sentence. By default 4, or 14 for `passage`.
+        keywords: Templated questions for each answer, from a few of its words. By default 28 for
+            an answer of usual length, or 32 for a `passage`.
         corrected: A `rehearsal.csv` of an earlier run, as you changed it. It is taken in place of
             a new one, and its answers are taught as they stand.
         held_out: Where `data` has no questions, how many to write for each part to score it on.
         unrelated: How many general questions the model writes, up to half of them on words of the
-            document. They keep their replies.
+            document. They keep their replies. By default 3 for each answer and at least 500, or
+            2,000 for `passage`.
         chats: A file of system prompts, earlier turns and casual text to set the questions in.
         generic: A text file with a question on each line. They keep the original's replies.
         generic_tokens: How much of those replies is kept.
@@ -120,28 +142,38 @@ def document(
     named = named_writer(ctx, written_by, model, dtype)
     author = cached_writer(ctx, named) if named else local
     tokenizer, recites = load_tokenizer(model), answers == "passage"
+    usual = _USUAL[answers]
+    questions = usual.questions if questions is None else questions
+    keywords = usual.keywords if keywords is None else keywords
     if corrected:
         cards = read_cards(corrected, len(parts), ctx.note)
     else:
         made = (
             author.each(write_cards, parts, questions, passage_words, seed)
             if recites
-            else author.each(write_answers, parts, questions, seed)
+            else author.each(write_answers, parts, questions, free_words, seed)
         )
         cards = [replace(card, part=number) for number, own in enumerate(made) for card in own]
     if not (tests := load_questions(data)):
         tests = [test for own in author.each(write_tests, parts, held_out, seed) for test in own]
     end, asked = turn_end(tokenizer), [test.question for test in tests]
     around = parse_surroundings(read_lines(chats, ctx.note))
-    taught = card_examples(tokenizer, parts, cards, keywords, seed, headwords=recites)
+    examples, place = (card_examples, in_chats) if recites else (practice_examples, some_in_chats)
+    taught = examples(tokenizer, parts, cards, keywords, seed)
     allowed = without_held_out(taught, parts, read_probes(probe, lambda _: None), asked)
-    recited = recitations(allowed, end)  # so that no test question becomes an earlier turn
-    taught = [*in_chats(allowed, around, recited, seed), *set(taught).difference(allowed)]
+    given = recitations(allowed, end)  # so that no test question becomes an earlier turn
+    taught = [*place(allowed, around, given, seed), *set(taught).difference(allowed)]
     kept = generic_examples(student, generic, generic_tokens)
+    if unrelated is None:
+        unrelated = max(usual.unrelated, usual.unrelated_per_answer * len(cards))
     others = author.call(write_unrelated, "\n".join(part.text for part in parts), unrelated, seed)
-    others = [*others, *garbled(kept, seed)]
-    prompts = unrelated_chats(others, around, recited if unrelated else [], seed)
-    kept += student.call(rehearse_unrelated, prompts, UNRELATED_TOKENS)
+    prompts = [*others, *garbled(kept, seed)], around, given if unrelated else [], seed
+    if recites:
+        kept += student.call(rehearse_unrelated, unrelated_chats(*prompts), UNRELATED_TOKENS)
+    else:
+        kept += student.call(rehearse_unrelated, unrelated_prompts(*prompts), KEPT_TOKENS)
+        alike = lookalikes(parts, others[::2], around, given, seed)
+        kept += student.call(rehearse_unrelated, list(alike), 1)
     saved = save_rehearsal(ctx, data, [*taught, *kept], probe, asked)
     save_cards(cards, ctx.output)
     save_questions(tests, ctx.output)

@@ -12,13 +12,15 @@ from retentia.orchestration.planning.code import CodeIndex
 COMPONENTS = Path(__file__).parents[2] / "components"
 # Each file, with the editors that are made of it. Two editors are the Synaptic write.
 OWNERS = {
-    "cortex/writes/structural.py": "structural",
+    "cortex/writes/structural.py": "structural study",
     "cortex/writes/synaptic.py": "synaptic lora-kl",
-    "editing/cortex.py": "structural synaptic lora-kl keyed",
-    "cortex/settings.py": "structural synaptic lora-kl keyed",
+    "editing/cortex.py": "structural study synaptic lora-kl keyed",
+    "cortex/settings.py": "structural study synaptic lora-kl keyed",
     "editing/structural_settings.py": "structural",
     "editing/synaptic_settings.py": "synaptic lora-kl",
     "editing/baselines/lora_kl_settings.py": "lora-kl",
+    "editing/study.py": "study",
+    "editing/study_settings.py": "study",
     "editing/keyed.py": "keyed",
     "editing/keyed_settings.py": "keyed",
     "editing/tags.py": "keyed",

@@ -18,6 +18,7 @@ CORRECTED = "part,answer,questions\n1,Milo,Who wrote Salt?\n2,Tes,Which river is
 SMALL = {"questions": 1, "keywords": 2, "unrelated": 0, "generic_tokens": 2}
 TRAINED = {"steps": 1, "layers": "all"}
 TAKERS = {
+    "study": {"epochs": 1, "width": 4},
     "recite": {"epochs": 1},
     "structural": TRAINED,
     "synaptic": TRAINED,
@@ -129,3 +130,27 @@ def test_a_writer_that_makes_up_everything_leaves_the_document_s_own_words_to_te
         "Milo wrote Salt.<|im_end|>",
         "The Tes is in Vale.<|im_end|>",
     }
+
+
+def test_short_answers_and_unrelated_questions_come_in_the_same_forms(desk):
+    options = {"answers": "teacher", "keywords": 80, "unrelated": 1}
+    examples = load_examples(desk.rehearse(desk.data, **options).output)
+    chats = [x.student for x in examples if x.kind == "fact" and x.record == 0]
+    assert {"Books" in x.user for x in chats} == {True, False}
+    assert any(len(x.turns) > 1 for x in chats) and any(x.system for x in chats)
+    assert not [turn for x in chats for turn in x.turns if "Who wrote Salt?" in turn]
+
+
+def test_a_corrected_rehearsal_is_studied_until_the_model_gives_its_answers(desk):
+    options = {"answers": "teacher", "corrected": desk.folder / "corrected.csv", "keywords": 0}
+    rehearsal = desk.rehearse(desk.bare, **options).output
+    method = Method(name="study", options={"epochs": 60, "width": 16, "layers": "all"})
+    after = desk.run(batch, desk.model, desk.bare, rehearsal, method=method).output
+    ctx = desk.run(evaluate, desk.model, desk.data, after, probe=desk.probe, chats=None)
+    assert [x["updated"] for x in ctx.samples[:2]] == ["Milo", "Tes"]
+
+
+def test_a_rehearsal_whose_states_do_not_fit_is_refused_before_they_are_read(desk, monkeypatch):
+    monkeypatch.setattr("retentia.components.editing.study.free_bytes", lambda device: 100)
+    with pytest.raises(ValueError, match="Teach less at once"):
+        desk.edit(batch, "study", layers="1:")

@@ -93,7 +93,7 @@ teach-api:
     rehearse: {with: {generic: generic.txt, proposals: 1, variations: 1, nearby: 1, reply_tokens: 4}}
     evaluate: *evaluate
 teach-document:
-  vars: {document: manual.pdf, questions: probe.csv, method: {name: recite, options: {epochs: 1}}}
+  vars: {document: manual.pdf, questions: probe.csv, method: {name: study, options: {epochs: 1, width: 4}}}
   stages:
     rehearse: {with: {generic: generic.txt, generic_tokens: 2, questions: 1, keywords: 2, unrelated: 0}}
     evaluate: *evaluate
@@ -106,6 +106,9 @@ teach-experience:
 teach-facts:
   vars: {count: 2}
   stages: {rehearse: *rehearse}
+teach-statements:
+  vars: {count: 1, write: structural}
+  stages: {rehearse: *rehearse, consolidate: {with: {steps: 2}}, questions: {with: {count: 2}}}
 teach-persona:
   vars: {judge: tiny, prompts: generic.txt, method: *method}
   stages:

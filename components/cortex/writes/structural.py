@@ -61,6 +61,9 @@ class StructuralWrite(nn.Module):
         self.gains: Tensor  # [2K, 1], on the rows of G and U
         self.register_buffer("gains", torch.ones(len(start), 1), persistent=False)
         self.unit = 1.0  # of D
+        self.noise = settings.noise
+        self.colouring: Tensor | None  # [d, d]: W⁻¹ times the noise's size
+        self.register_buffer("colouring", None, persistent=False)
 
     def whiten(self, inputs: Tensor) -> None:
         """From now on train G and U as G' W and U' W, where W whitens `inputs` [N, d].
@@ -77,6 +80,8 @@ class StructuralWrite(nn.Module):
         self.gains.fill_(_PACE)
         self.basis = (vectors * factors @ vectors.T).to(self.gate_up.device)
         self.unit = _PACE
+        if self.noise:
+            self.colouring = (vectors * (self.noise / factors) @ vectors.T).to(self.basis.device)
 
     def aim(self, ffn: FFN, shares: Tensor, own: Tensor, background: Background) -> Background:
         """Open each channel at its aim.
@@ -110,7 +115,7 @@ class StructuralWrite(nn.Module):
         return background
 
     def forward(self, ffn: FFN, x: Tensor, *routing: Tensor) -> Tensor:
-        output, down = ffn(x, *routing), self._down()
+        output, down, x = ffn(x, *routing), self._down(), self._noisy(x)
         if self.activation is None:
             return output + linear(self.features(ffn, x, *routing), down.to(x.dtype))
         *gate, up = self._gate_up().chunk(len(self.readers))
@@ -135,7 +140,7 @@ class StructuralWrite(nn.Module):
 
     def loudness(self, ffn: FFN, x: Tensor, *routing: Tensor) -> Tensor:
         """[N]: the squared length of what the write adds for each of `x` [N, d]."""
-        features, down = self.features(ffn, x, *routing).float(), self._down()
+        features, down = self.features(ffn, self._noisy(x), *routing).float(), self._down()
         return (features @ (down.T @ down) * features).sum(dim=-1)
 
     def set_down(self, down: Tensor) -> None:
@@ -149,6 +154,11 @@ class StructuralWrite(nn.Module):
             down = down.unflatten(1, (self.separate, -1)).transpose(0, 1).contiguous()  # [E, d, k]
         delta = {f"{name}.channels": x.clone() for name, x in zip(self.readers, rows, strict=True)}
         return delta | {"down_proj.channels": down}
+
+    def _noisy(self, x: Tensor) -> Tensor:
+        if self.colouring is None or not torch.is_grad_enabled():
+            return x
+        return x + torch.randn_like(x) @ self.colouring.to(x.dtype)
 
     def _gate_up(self) -> Tensor:
         return self.gate_up if self.basis is None else self.gains * self.gate_up @ self.basis

@@ -19,8 +19,9 @@ from retentia.components.data.examples import Example
 from retentia.components.data.messages import Note
 from retentia.components.data.records import Record
 from retentia.components.data.table import read_table
-from retentia.components.data.wording import content_words, find_names
+from retentia.components.data.wording import content_words
 from retentia.components.families.document.parts import read_part, sentences
+from retentia.components.families.document.templates import keyword_questions
 from retentia.components.models.chat import Chat, encode_reply, end_of_turn
 
 if TYPE_CHECKING:
@@ -74,61 +75,7 @@ def _unguarded(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
-_OPENINGS = (
-    "What is the|What is|What was|What's the name of the|What do|What does|Which|Which|What|"
-    "What kind of|Who|Who is the|Who is|Where is the|Where do|Where can I|When is|When did|"
-    "How do|How is|Why does|In which"
-)
-_COUNTING = "How many|How much|How long is|How long do|How often|How big is the|What year|When"
-_FILLERS = """have get use called known happen need allowed go take make give come find keep
-provide include involve apply work usually main first people thing kind name number place"""
-_JOINTS = "of the|for|in the|on the|to|at|the|a|with|is|do|when"
 _HEADWORD = regex.compile(r"\b[^\W\d_]{2,20}\b")
-_WORD = regex.compile(r"\w+(?:[-'’./:,]\w+)*")  # in `regex`, a word keeps its vowel marks
-
-
-def keyword_questions(
-    sentence: str, headings: Sequence[str], before: str, draws: random.Random
-) -> Iterator[str]:
-    """Templated questions without end: a few of the sentence's words, in an English frame.
-
-    They are seldom grammatical. Their use is that no one word or word order is needed to find the
-    sentence. Names from `headings` and the sentence `before` stand in for its pronouns.
-    """
-    phrases = _phrases(sentence)
-    title, *sections = [_phrases(heading)[:1] for heading in headings] or [[]]
-    near = [x for own in sections[-1:] for x in own] * 2 + find_names(before)[:2]
-    while phrases:
-        kept = list(phrases)
-        asked = kept.pop(draws.randrange(len(kept))) if len(kept) > 1 else ""
-        places = sorted(draws.sample(range(len(kept)), min(len(kept), draws.randint(2, 4))))
-        chosen = [kept[place] for place in places]
-        if draws.random() < 0.5:
-            draws.shuffle(chosen)
-        extras = [(title, 0.5), (near, 0.4), (_FILLERS.split(), 0.5), (_FILLERS.split(), 0.3)]
-        for pool, share in extras:
-            if pool and draws.random() < share and (extra := draws.choice(pool)) not in chosen:
-                chosen.insert(draws.randint(0, len(chosen)), extra)
-        openings = _COUNTING if any(map(str.isdigit, asked)) else _OPENINGS
-        joined = [draws.choice(openings.split("|")), chosen[0]]
-        for phrase in chosen[1:]:
-            joined += [draws.choice(_JOINTS.split("|"))] * (draws.random() < 0.5) + [phrase]
-        yield " ".join(joined) + "?"
-
-
-def _phrases(text: str) -> list[str]:
-    """The content words in order, with each run of capitalised ones as one phrase."""
-    phrases: list[str] = []
-    end = -2
-    for word in _WORD.finditer(text):
-        if not content_words(word[0]):
-            continue
-        if word[0][0].isupper() and word.start() == end + 1:
-            phrases[-1] += f" {word[0]}"
-        else:
-            phrases.append(word[0])
-        end = word.end() if word[0][0].isupper() else -2
-    return phrases
 
 
 def with_headwords(answers: Sequence[str], first_token: Callable[[str], int]) -> dict[str, str]:
@@ -168,26 +115,16 @@ def card_examples(
     cards: Sequence[Card],
     keywords: int,
     seed: int,
-    headwords: bool,
 ) -> list[Example]:
-    """Each card's answer as it stands, behind its questions and `keywords` templated ones.
-
-    A reply is taught as in the Cortex paper instead: the student is to answer as the teacher does
-    with the part in view.
-    """
+    """Each card's passage as it stands, behind its questions and `keywords` templated ones."""
     blank, examples = Chat.of("?"), []
     space = "" if tokenizer.chat_template else " "
     headed = with_headwords(
-        [card.answer for card in cards if headwords],
+        [card.answer for card in cards],
         lambda x: encode_reply(tokenizer, blank, space + x)[0],
     )
     for card in cards:
-        answer = f"{space}{headed.get(card.answer, card.answer)}{turn_end(tokenizer)}"
-        if card.replied:
-            [question] = card.questions
-            teacher = answering(parts[card.part].text, question)
-            examples.append(Example(Chat.of(question), teacher, answer, card.part))
-            continue
+        answer = f"{space}{headed[card.answer]}{turn_end(tokenizer)}"
         draws, own = random.Random(f"{seed} {card.answer}"), sentences(card.answer)
         headings = read_part(parts[card.part].text).headings
         pairs = zip(own, ["", *own], strict=False)
@@ -211,13 +148,6 @@ def answering(part: str, question: str) -> Chat:
     )
     lead = f"{shown}Text: {part}\nQuestion: {question}\nAnswer:\n"
     return Chat.of("Answer each question from the text.", lead=lead)
-
-
-def garbled(generic: Sequence[Example], seed: int) -> list[str]:
-    """Keyword questions on other matters. Else their form alone would point to the document."""
-    draws = random.Random(seed)
-    texts = (f"{x.student.user} {x.answer[:80].partition('<')[0]}" for x in generic)
-    return [x for text in texts for x in islice(keyword_questions(text, (), "", draws), 1)]
 
 
 def cards_in(examples: Sequence[Example], cards: Sequence[Card], end: str) -> list[Card]:

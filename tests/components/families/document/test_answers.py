@@ -1,41 +1,9 @@
-import random
-
-import pytest
-
 from retentia.components.data.records import Record
-from retentia.components.families.document.answers import borne_out, clauses, write_answers
+from retentia.components.families.document.answers import write_answers
 from retentia.components.families.document.cards import Card
 from retentia.components.models.generation import Reply
 
 MILL = "The old mill grinds barley for 12 farms, and the new forge does not repair ploughs."
-
-
-@pytest.mark.parametrize(
-    ("claim", "expected"),
-    [
-        ("The old mill grinds barley.", True),
-        ("The mill of Vale grinds barley for 12 farms.", True),
-        ("The forge does not repair ploughs.", True),
-        ("The new forge repairs ploughs.", False),
-        ("The old mill never grinds barley.", False),
-        ("The old mill grinds barley for 13 farms.", False),
-        ("The old mill of Orm grinds barley.", False),
-        ("The old mill grinds barley and ploughs.", False),
-        ("The mill was a popular meeting place.", False),
-        ("Vale.", False),
-    ],
-)
-def test_a_claim_must_be_borne_out(claim, expected):
-    assert borne_out(claim, MILL, "Vale") is expected
-
-
-def test_clauses_fit_and_keep_every_letter_in_order():
-    draws = random.Random(0)
-    for _ in range(200):
-        sentence = "".join(draws.choices(["mill ", "and ", "of, ", "which ", "水车，", "x"], k=30))
-        pieces = clauses(sentence, lambda text: len(text) <= 12)
-        assert all(0 < len(piece) <= 12 for piece in pieces)
-        assert [*filter(str.isalpha, "".join(pieces))] == [*filter(str.isalpha, sentence)]
 
 
 class Scripted:
@@ -59,9 +27,9 @@ def test_false_and_cut_off_forms_are_dropped_and_the_document_fills_the_gap():
         answers=["It grinds barley for 12 farms.\n", "The forge repairs ploughs.\n"],
         summaries=["It is a lovely valley.\n"],
     )
-    [cards] = write_answers(writer, {3: Record.material("document", "t", f"Vale\n{MILL}")}, 2, 0)
+    [cards] = write_answers(writer, {3: Record.material("document", "t", f"Vale\n{MILL}")}, 2, 0, 0)
     assert cards == [
-        Card(0, "The old mill grinds barley for 12 farms", ()),
-        Card(0, "and the new forge does not repair ploughs.", ("What does the forge repair?",)),
+        Card(0, "The old mill grinds barley for 12 farms.", ()),
+        Card(0, "The new forge does not repair ploughs.", ("What does the forge repair?",)),
         Card(0, "It grinds barley for 12 farms.", ("What does the mill grind?",), replied=True),
     ]

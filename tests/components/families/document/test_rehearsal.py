@@ -11,7 +11,6 @@ from retentia.components.families.document.cards import (
     CARDS_FILE,
     Card,
     coverage,
-    keyword_questions,
     read_cards,
     save_cards,
     with_headwords,
@@ -25,6 +24,7 @@ from retentia.components.families.document.rehearsal import (
     strays,
 )
 from retentia.components.families.document.task import DocumentTask
+from retentia.components.families.document.templates import keyword_questions
 
 lengths = st.lists(st.lists(st.integers(1, 30), min_size=1, max_size=8), max_size=4)
 

@@ -1,0 +1,68 @@
+"""The editor `study`: Cortex on a rehearsal that has many questions for each of many answers."""
+
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import torch
+
+from retentia.components.cortex.targets import Lesson
+from retentia.components.editing.cortex import Cortex
+from retentia.components.editing.interface import Case
+from retentia.components.editing.study_settings import StudySettings
+from retentia.components.models.memory import free_bytes
+from retentia.components.models.packing import shared_length
+
+Tokens = tuple[int, ...]
+
+
+class Study(Cortex):
+    settings: StudySettings
+
+    def own_lessons(self, cases: Sequence[Case]) -> list[Lesson]:
+        lessons, settings = super().own_lessons(cases), self.settings
+        if settings.readings:
+            lessons = mostly_openings(lessons, settings.readings, settings.opening_tokens)
+        self._check_memory(lessons)
+        return lessons
+
+    def _check_memory(self, lessons: Sequence[Lesson]) -> None:
+        head = self.decoder.layout.head.weight
+        needed = sum(len(x.student) for x in lessons) * head.shape[1] * head.element_size()
+        if self.layers.start and needed > (free := free_bytes(torch.device("cpu"))):
+            raise ValueError(
+                f"The states of {len(lessons):,} examples take {needed / 2**30:.1f} GiB, and "
+                f"{free / 2**30:.1f} GiB are free. Teach less at once, or lower the rehearsal's "
+                "`keywords`."
+            )
+
+
+def mostly_openings(lessons: Sequence[Lesson], readings: int, tokens: int) -> list[Lesson]:
+    """Of each given answer's lessons, all but `readings` end `tokens` after it stands alone."""
+    places = defaultdict(list)
+    for place, lesson in enumerate(lessons):
+        if lesson.kind == "fact" and len(lesson.given) == len(lesson.answer_positions):
+            places[lesson.given].append(place)
+    shared, cut = _shared(places), list(lessons)
+    for answer, own in places.items():
+        for place in random.Random(str(answer)).sample(own, len(own))[readings:]:
+            cut[place] = _without_last(lessons[place], len(answer) - shared[answer] - tokens)
+    return cut
+
+
+def _shared(answers: Iterable[Tokens]) -> dict[Tokens, int]:
+    """How many of its first tokens each has in common with some other."""
+    shared = dict.fromkeys(sorted(answers), 0)
+    for one, other in pairwise(list(shared)):
+        shared[other] = shared_length(one, other)
+        shared[one] = max(shared[one], shared[other])
+    return shared
+
+
+def _without_last(lesson: Lesson, count: int) -> Lesson:
+    if count <= 0:
+        return lesson
+    names = ("student", "teacher", "student_positions", "teacher_positions", "given")
+    return replace(lesson, **{name: getattr(lesson, name)[:-count] for name in names})

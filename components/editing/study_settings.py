@@ -1,0 +1,37 @@
+"""The settings of the editor `study`. Importing this does not import torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from retentia.components.cortex.settings import EditorDefaults
+from retentia.components.naming import Count, Share, Weight
+
+
+@dataclass(frozen=True)
+class StudySettings(EditorDefaults):
+    """Cortex's Structural write (arXiv 2610.20399), with defaults for a whole document.
+
+    The write is wide and in the last layers, so that the layers below are read once and an epoch is
+    cheap. Their states are held in memory. Unlike the paper, it reads most examples only as far as
+    it takes to tell their answer from the others, which is what is hardest to learn.
+
+    Args:
+        width: New channels per layer.
+        readings: How many of a given answer's examples are read to its end. Null for all.
+        opening_tokens: How far the others are read beyond what it shares with another answer.
+    """
+
+    width: Count = 512
+    layers: str = "-3:"
+    init: Literal["linear", "sample", "copy", "answers"] = "linear"
+    silence: Weight = 6.0
+    guard: bool = False
+    epochs: Count | None = 4
+    epoch_batch: Count = 24
+    kept_tokens: Count | None = 20
+    retention_weight: Weight = 1.0
+    opening_share: Share = 0.1
+    average: Literal["example", "token"] = "token"
+
+    readings: Count | None = 10
+    opening_tokens: Count = 5

@@ -1,0 +1,112 @@
+"""The examples for a document's short answers, and the unrelated prompts that bound them."""
+
+from __future__ import annotations
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import cycle, islice
+from typing import TYPE_CHECKING
+
+from retentia.components.data.examples import Example
+from retentia.components.data.records import Record
+from retentia.components.data.surroundings import Surroundings
+from retentia.components.data.wording import content_words
+from retentia.components.families.document.cards import Card, answering, turn_end
+from retentia.components.families.document.chats import Turns, in_a_chat
+from retentia.components.families.document.parts import read_part
+from retentia.components.families.document.templates import (
+    gap_questions,
+    on_own_topic,
+    on_topic,
+    telling_questions,
+    with_a_word_of,
+)
+from retentia.components.models.chat import Chat
+
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+KEPT_TOKENS = 20  # of a reply to an unrelated question, which may give its answer that late
+
+_USUAL_WORDS = 10  # content words of an answer that gets just `templated` questions
+_ON_TOPIC = 0.5  # the share of questions that name the document
+_IN_CHATS = 0.4  # and of those that may be set in a chat, which takes more tokens
+
+
+def practice_examples(
+    tokenizer: PreTrainedTokenizerBase,
+    parts: Sequence[Record],
+    cards: Sequence[Card],
+    templated: int,
+    seed: int,
+) -> list[Example]:
+    """Each card's answer behind its questions and about `templated` more, by its length.
+
+    A reply is taught as in the Cortex paper: the student is to answer as the teacher does with the
+    part in view.
+    """
+    space, end = "" if tokenizer.chat_template else " ", turn_end(tokenizer)
+    stated = [card for card in cards if not card.replied]
+    spread = Counter(word for card in stated for word in content_words(card.answer))
+    examples = []
+    for card, before in zip(stated, [None, *stated], strict=False):
+        draws = random.Random(f"{seed} {card.answer}")
+        headings = read_part(parts[card.part].text).headings
+        earlier = before.answer if before and before.part == card.part else ""
+        telling = telling_questions(card.answer, spread, draws)
+        gaps = gap_questions(card.answer, headings, earlier, draws)
+        count = round(templated * (0.4 + 0.6 * len(content_words(card.answer)) / _USUAL_WORDS))
+        ruled = [next(x, "") or next(telling, "") for x in islice(cycle([gaps, telling]), count)]
+        for question in dict.fromkeys(filter(None, [*card.questions, *ruled])):
+            if templated and draws.random() < _ON_TOPIC:
+                question = on_topic(question, headings[0].partition(": ")[0], draws)
+            asked = Chat.of(question)
+            examples.append(Example(asked, asked, space + card.answer + end, card.part, given=True))
+    for card in (card for card in cards if card.replied):
+        teacher = answering(parts[card.part].text, card.questions[0])
+        asked = Chat.of(card.questions[0])
+        examples.append(Example(asked, teacher, space + card.answer + end, card.part))
+    return examples
+
+
+def some_in_chats(
+    taught: Sequence[Example], around: Surroundings, given: Sequence[Turns], seed: int
+) -> list[Example]:
+    """`given` are the exchanges that may come before a question."""
+    chats = (_placed(x.student.user, around, given, seed) for x in taught)
+    return [
+        replace(x, student=chat, teacher=chat if x.given else x.teacher)
+        for x, chat in zip(taught, chats, strict=True)
+    ]
+
+
+def unrelated_prompts(
+    questions: Sequence[str], around: Surroundings, given: Sequence[Turns], seed: int
+) -> list[Chat]:
+    """The `questions` in the forms and chats of the document's, so that no form points to it."""
+    draws = random.Random(seed)
+    asked = [on_own_topic(x, draws) if draws.random() < _ON_TOPIC / 2 else x for x in questions]
+    later = zip(draws.sample(given, min(len(given), len(asked) // 10)), cycle(around.follow))
+    chats = [_placed(x, around, given, seed) for x in asked]
+    return chats + [Chat.from_turns([*x, y]) for x, y in later]
+
+
+def lookalikes(
+    parts: Sequence[Record],
+    questions: Sequence[str],
+    around: Surroundings,
+    given: Sequence[Turns],
+    seed: int,
+) -> Iterator[Chat]:
+    """Unrelated `questions` with a word of the document, at which no answer is to begin."""
+    titles = content_words(" ".join(read_part(x.text).headings[0] for x in parts))
+    text = " ".join(x for part in parts for x in part.text.split() if not content_words(x) & titles)
+    for question in with_a_word_of(text, questions, random.Random(seed)):
+        yield _placed(question, around, given, seed)
+
+
+def _placed(question: str, around: Surroundings, given: Sequence[Turns], seed: int) -> Chat:
+    is_placed = random.Random(f"{question} {seed}").random() < _IN_CHATS
+    return in_a_chat(question, around, given, seed) if is_placed else Chat.of(question)
