@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from retentia.components.cortex.settings import EditorDefaults
-from retentia.components.naming import Count, Share, Weight
+from retentia.components.naming import Count, Positive, Share, Weight
 
 
 @dataclass(frozen=True)
@@ -22,8 +22,10 @@ class StudySettings(EditorDefaults):
     """
 
     width: Count = 512
-    layers: str = "-3:"
+    layers: str = "90%:"
     init: Literal["linear", "sample", "copy", "answers"] = "linear"
+    noise: Weight = 0.6
+    lr: Positive = 1.5e-2
     silence: Weight = 6.0
     guard: bool = False
     epochs: Count | None = 4

@@ -1,6 +1,7 @@
 """The stage `rehearse.document`."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -30,9 +31,9 @@ from retentia.components.families.document.chats import in_chats, recitations, u
 from retentia.components.families.document.parts import load_questions, save_questions
 from retentia.components.families.document.practice import (
     KEPT_TOKENS,
+    as_people_ask,
     lookalikes,
     practice_examples,
-    some_in_chats,
     unrelated_prompts,
 )
 from retentia.components.families.document.templates import garbled
@@ -51,7 +52,7 @@ class _Counts(NamedTuple):
     unrelated_per_answer: int
 
 
-_USUAL = {"passage": _Counts(14, 32, 2000, 0), "teacher": _Counts(4, 28, 500, 3)}
+_USUAL = {"passage": _Counts(14, 32, 2000, 0), "teacher": _Counts(8, 20, 400, 3)}
 
 
 def _check(corrected: Path | None, chats: Path, generic: Path, probe: Path) -> None:
@@ -99,19 +100,19 @@ def document(
         answers: `teacher` takes answers of up to 32 tokens that the model writes with the text in
             view: replies, as in the Cortex paper, and restatements, implications and summaries.
             Those whose words the text does not bear out are dropped, and clauses that no answer
-            covers are taught as they stand. `passage` answers with runs of the document's own
-            sentences, for the editor `recite`.
+            covers are taught as they stand. One with a denial or a condition is never cut, and may
+            be longer. `passage` answers with runs of the document's own sentences, for `recite`.
         passage_words: The most words in a passage, unless one sentence has more.
         free_words: How many content words of a `teacher` answer may be new or out of the
             sentence's order. A 135M model uses them for falsehoods, so raise it for a larger one.
-        questions: How many the model writes for each sentence. By default 4, or 14 for `passage`.
-        keywords: Templated questions for each answer, from a few of its words. By default 28 for
+        questions: How many the model writes for each sentence. By default 8, or 14 for `passage`.
+        keywords: Templated questions for each answer, from a few of its words. By default 20 for
             an answer of usual length, or 32 for a `passage`.
         corrected: A `rehearsal.csv` of an earlier run, as you changed it. It is taken in place of
             a new one, and its answers are taught as they stand.
         held_out: Where `data` has no questions, how many to write for each part to score it on.
         unrelated: How many general questions the model writes, up to half of them on words of the
-            document. They keep their replies. By default 3 for each answer and at least 500, or
+            document. They keep their replies. By default 3 for each answer and at least 400, or
             2,000 for `passage`.
         chats: A file of system prompts, earlier turns and casual text to set the questions in.
         generic: A text file with a question on each line. They keep the original's replies.
@@ -158,8 +159,10 @@ def document(
         tests = [test for own in author.each(write_tests, parts, held_out, seed) for test in own]
     end, asked = turn_end(tokenizer), [test.question for test in tests]
     around = parse_surroundings(read_lines(chats, ctx.note))
-    examples, place = (card_examples, in_chats) if recites else (practice_examples, some_in_chats)
-    taught = examples(tokenizer, parts, cards, keywords, seed)
+    place = in_chats if recites else partial(as_people_ask, parts)
+    taught = (card_examples if recites else practice_examples)(
+        tokenizer, parts, cards, keywords, seed
+    )
     allowed = without_held_out(taught, parts, read_probes(probe, lambda _: None), asked)
     given = recitations(allowed, end)  # so that no test question becomes an earlier turn
     taught = [*place(allowed, around, given, seed), *set(taught).difference(allowed)]

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 from retentia.components.data.records import Record
 from retentia.components.families.document.cards import Card, answering
@@ -19,7 +20,7 @@ from retentia.components.families.document.rehearsal import (
     replies_by_group,
     strays,
 )
-from retentia.components.families.document.support import borne_out, stems
+from retentia.components.families.document.support import borne_out, is_within, stems
 from retentia.components.families.writer import Writer
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Reply, Request, line_ended
@@ -48,7 +49,8 @@ def write_answers(
 ) -> list[list[Card]]:
     """Each part's cards, with `questions` for each sentence. They have the part number 0.
 
-    A question whose reply the text does not bear out goes to the statement that is nearest to it.
+    The writer replies to half of them. Any question without a reply that the text bears out goes to
+    the statement that is nearest to it.
     """
     places = [
         (number, read, sentence)
@@ -64,7 +66,8 @@ def write_answers(
         [x for x in own if not strays(x, parts[number].text)]
         for (number, _, _), own in zip(places, ask_questions(lm, groups, "questions"), strict=True)
     ]
-    requests = [[_asking(parts[x[0]], y) for y in z] for x, z in zip(places, asked, strict=True)]
+    pairs = zip(places, asked, strict=True)
+    requests = [[_asking(parts[x[0]], y) for y in z[: (len(z) + 1) // 2]] for x, z in pairs]
     replies = replies_by_group(lm, requests, "answers")
 
     def fits(text: str) -> bool:
@@ -88,13 +91,12 @@ def _sentence_cards(
 ) -> list[Card]:
     lines = (x for reply in lists for x in _listed(reply))
     stated = _fullest([x for x in lines if fits(x) and holds(x) and _has_predicate(x)])
-    for clause in pieces(sentence, fits):  # so that nothing of the document goes untaught
-        missing = stems(clause) - stems(" ".join(stated))
-        stated += [clause] * bool(missing or not stated)
+    covered = stems(" ".join(stated))  # nothing of the document is to go untaught
+    stated += [x for x in pieces(sentence, fits) if not (covered and stems(x) <= covered)]
     cards, replied = {x: Card(0, x, ()) for x in _fullest(stated)}, []
-    for question, reply in zip(questions, replies, strict=True):
-        tells = stems(reply.line) - stems(question)
-        if _is_whole(reply) and tells and holds(reply.line):
+    for question, reply in zip_longest(questions, replies):
+        tells = reply and _is_whole(reply) and stems(reply.line) - stems(question)
+        if tells and holds(reply.line):
             replied.append(Card(0, reply.line, (question,), replied=True))
         else:
             nearest = cards[max(cards, key=lambda x: len(stems(x) & stems(question)))]
@@ -121,8 +123,11 @@ def _summaries(lm: Writer, parts: Mapping[int, Record], free_words: int) -> dict
 
 def _fullest(statements: Sequence[str]) -> list[str]:
     """Without those that say no more than another."""
-    said = {stems(x): x for x in statements}
-    return [x for own, x in said.items() if not any(own < other for other in said)]
+    kept: list[str] = []
+    for statement in statements:
+        if not any(is_within(statement, x) and not is_within(x, statement) for x in kept):
+            kept = [*(x for x in kept if not is_within(x, statement)), statement]
+    return kept
 
 
 def _listing(sentence: str, seed: int, label: str) -> list[Request]:

@@ -33,6 +33,7 @@ KEPT_TOKENS = 20  # of a reply to an unrelated question, which may give its answ
 _USUAL_WORDS = 10  # content words of an answer that gets just `templated` questions
 _ON_TOPIC = 0.5  # the share of questions that name the document
 _IN_CHATS = 0.4  # and of those that may be set in a chat, which takes more tokens
+_GARBLED = 0.2  # of unrelated questions, those that go through a template
 
 
 def practice_examples(
@@ -53,15 +54,15 @@ def practice_examples(
     examples = []
     for card, before in zip(stated, [None, *stated], strict=False):
         draws = random.Random(f"{seed} {card.answer}")
-        headings = read_part(parts[card.part].text).headings
+        headings, size = read_part(parts[card.part].text).headings, len(content_words(card.answer))
         earlier = before.answer if before and before.part == card.part else ""
         telling = telling_questions(card.answer, spread, draws)
         gaps = gap_questions(card.answer, headings, earlier, draws)
-        count = round(templated * (0.4 + 0.6 * len(content_words(card.answer)) / _USUAL_WORDS))
+        count = round(templated * (0.4 + 0.6 * size / _USUAL_WORDS))
+        count *= size > 2 or not card.questions  # a bare "No" or name has no words to ask with
         ruled = [next(x, "") or next(telling, "") for x in islice(cycle([gaps, telling]), count)]
-        for question in dict.fromkeys(filter(None, [*card.questions, *ruled])):
-            if templated and draws.random() < _ON_TOPIC:
-                question = on_topic(question, headings[0].partition(": ")[0], draws)
+        # Written ones come twice, or their good grammar would mark a question as unrelated.
+        for question in [*card.questions * 2, *dict.fromkeys(filter(None, ruled))]:
             asked = Chat.of(question)
             examples.append(Example(asked, asked, space + card.answer + end, card.part, given=True))
     for card in (card for card in cards if card.replied):
@@ -71,15 +72,28 @@ def practice_examples(
     return examples
 
 
-def some_in_chats(
-    taught: Sequence[Example], around: Surroundings, given: Sequence[Turns], seed: int
+def as_people_ask(
+    parts: Sequence[Record],
+    taught: Sequence[Example],
+    around: Surroundings,
+    given: Sequence[Turns],
+    seed: int,
 ) -> list[Example]:
-    """`given` are the exchanges that may come before a question."""
-    chats = (_placed(x.student.user, around, given, seed) for x in taught)
-    return [
-        replace(x, student=chat, teacher=chat if x.given else x.teacher)
-        for x, chat in zip(taught, chats, strict=True)
-    ]
+    """Some name the document, and some are set in a chat, which may have a `given` exchange.
+
+    This comes after the hold-out filter, which would not know a test question with a title in it.
+    """
+    titles = [read_part(part.text).headings[0].partition(": ")[0] for part in parts]
+    draws, examples = random.Random(seed), []
+    for example, before in zip(taught, [None, *taught], strict=False):
+        question = example.student.user
+        is_first = not before or before.answer != example.answer  # it stays as it was written
+        if not is_first and example.record is not None and draws.random() < _ON_TOPIC:
+            question = on_topic(question, titles[example.record], draws)
+        chat = Chat.of(question) if is_first else _placed(question, around, given, seed)
+        teacher = chat if example.given else example.teacher
+        examples.append(replace(example, student=chat, teacher=teacher))
+    return examples
 
 
 def unrelated_prompts(
@@ -87,7 +101,11 @@ def unrelated_prompts(
 ) -> list[Chat]:
     """The `questions` in the forms and chats of the document's, so that no form points to it."""
     draws = random.Random(seed)
-    asked = [on_own_topic(x, draws) if draws.random() < _ON_TOPIC / 2 else x for x in questions]
+    asked = [
+        next(gap_questions(x, (), "", draws), x) if draws.random() < _GARBLED else x
+        for x in questions
+    ]
+    asked = [on_own_topic(x, draws) if draws.random() < _ON_TOPIC / 2 else x for x in asked]
     later = zip(draws.sample(given, min(len(given), len(asked) // 10)), cycle(around.follow))
     chats = [_placed(x, around, given, seed) for x in asked]
     return chats + [Chat.from_turns([*x, y]) for x, y in later]

@@ -4,15 +4,23 @@ import re
 from difflib import SequenceMatcher
 from itertools import pairwise
 
+import snowballstemmer
+
 from retentia.components.data.matching import words
 from retentia.components.data.wording import EXACT_WORDS, NEGATIONS, content_words
 
-_STEM = 5  # letters
 # Words that a claim may bring in, since they state nothing by themselves
 _PLAIN = frozenset(
     words("yes also he she they his her their them this these those there been being named called"),
 )
-_RESERVED = NEGATIONS | frozenset(words("may might if unless allegedly reportedly"))
+CONDITIONS = frozenset(words("if unless except provided whenever"))  # they govern a whole sentence
+RESERVATIONS = CONDITIONS.union(
+    NEGATIONS - {"without"},
+    words("nobody nothing rarely seldom hardly false falsely wrongly untrue deny denies denied"),
+    words("myth allegedly reportedly supposedly"),
+)
+_QUALIFIERS = RESERVATIONS.union(words("without only may might would could than claim claimed"))
+_STEMMER = snowballstemmer.stemmer("english")
 _BOUNDARY = re.compile(r"(?:[,;:] |[()，；：]| (?=(?:and|but|while|whereas|which|who) ))")
 _AGENT = re.compile(r"\bby (?=(\S+ ?\S*))")
 _RELATIVE = re.compile(r"\s*(?:which|who|whose)\b")
@@ -39,11 +47,15 @@ def borne_out(claim: str, text: str, headings: str = "", free_words: int = 0) ->
     if agents.intersection(own[1:]) and "by" not in said:  # "was beaten by Orm" is no "beat Orm"
         return False
     drawn_on = {x for place in matched for x in words(clauses[places[place][0]])}
-    if not drawn_on & _RESERVED <= said:
+    if not (drawn_on & _QUALIFIERS | CONDITIONS.intersection(words(text))) <= said:
+        return False
+    if not _directions(claim) <= _directions(text):
         return False
     for last, place in pairwise(matched):
         at = places[place][0]
-        if at == places[last][0]:
+        if at == places[last][0]:  # a number in between may be the one that belongs here
+            if any(stem.isdigit() for _, stem in places[last + 1 : place]):
+                return False
             continue
         # A clause is entered at its start, or it has a subject of its own. A relative clause
         # speaks of what stands just before it.
@@ -62,6 +74,17 @@ def stems(text: str) -> frozenset[str]:
     return frozenset(_sequence(text))
 
 
+def is_within(statement: str, other: str) -> bool:
+    """Whether `other` has all its content words, in their order."""
+    rest = iter(_sequence(other))
+    return all(stem in rest for stem in _sequence(statement))
+
+
+def _directions(text: str) -> set[tuple[str, ...]]:
+    found = re.findall(r"(?i)\b(to|from) (?=(\S+ ?\S*))", text)
+    return {(way.lower(), *_sequence(after)[:1]) for way, after in found}
+
+
 def _sequence(text: str) -> list[str]:
     content = content_words(text) - _PLAIN
-    return [x[:_STEM] if x.isalpha() else x for x in words(text) if x in content]
+    return list(_STEMMER.stemWords([x for x in words(text) if x in content]))

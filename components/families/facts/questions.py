@@ -41,7 +41,7 @@ from retentia.components.data.wording import (
     whole,
 )
 from retentia.components.families.facts.settings import RehearsalSettings
-from retentia.components.families.facts.wordings import stated_wordings, without_description
+from retentia.components.families.facts.wordings import stated_wordings
 from retentia.components.families.writer import Writer
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Request
@@ -133,8 +133,6 @@ def _select(
     recasts = [x for x in _recasts(own, attributes, draws) if not _narrows(x, own)]
     recasts = [*map(spelt, recasts[: settings.recasts])]
     if stated := stated_wordings(fact, subject, draws):
-        short = with_placeholder(without_description(fact.question, subject), subject)
-        recasts = recasts or [spelt(x) for x in _recasts(short, attributes, draws)]
         recasts = [*_in_turn(stated, recasts)][: 2 * settings.recasts]
     asking = _distinct([*asking, *recasts])
     contrasts = [*islice(_contrasts(own, attributes, draws), settings.same_subject // 2)]

@@ -20,6 +20,11 @@ from retentia.components.families.document.parts import sentences
 _INVERTED = re.compile(r"(What|Where) ((?:do|does|did|is|are|was|were) .*?)( (?:for|at|on|in))?\?")
 _OPENING = re.compile(r"(?:\w+ )?(?:[Ww]hich|what|How) \w+|\w+")
 _ANY_KIND = {"What": ("thing", "subject", "kind of work"), "Where": ("city", "place", "location")}
+# Verbs that make their object the subject's own, unlike "sue" and "leave"
+_BELONGING = re.compile(
+    r"\b(?:own|run|lead|head|direct|manage|coach|chair|found|join|win|receive|attend|study|teach"
+    r"|work|play|write|drive|use|end)\b"
+)
 _MIXED = 6  # wordings from the statement's words in any order
 
 
@@ -29,22 +34,11 @@ def stated_wordings(fact: Record, subject: str, draws: random.Random) -> list[st
     gap = next((x for x in gaps if fact.question in (*x.questions, *x.whole)), None)
     if not (gap and fact.context and gap.answer == fact.answer):
         return []
-    short = without_description(fact.question, subject)
-    forms = [*_by_kind(fact, subject), *_by_doer(short, subject), short, *gap.whole]
+    forms = [*_by_kind(fact, subject), *_by_doer(fact.question, subject), *gap.whole]
     forms += [x.replace("At what", "What").replace("In what", "Which") for x in gap.questions[1:2]]
-    if fact.question.startswith(("Where is", "Where was")):
-        forms += [f"Where is {subject}{x}?" for x in ("", " located", " to be found")]
     forms += islice(_mixed(fact, gap, subject, draws), _MIXED)
     kept = [x for x in dict.fromkeys(forms) if holds(x, [subject]) and not holds(x, [fact.answer])]
     return draws.sample(kept, len(kept))
-
-
-def without_description(question: str, subject: str) -> str:
-    """ "Who wrote the Sprig text editor?" as "Who wrote Sprig?"."""
-    found = re.search(rf"the {whole(subject)}((?: [a-z]+)+)\?$", question)
-    if not (found and question.startswith("Who") and all(map(_is_noun, found[1].split()))):
-        return question
-    return f"{question[: found.start()]}{subject}?"
 
 
 def _is_noun(word: str) -> bool:
@@ -67,7 +61,7 @@ def _by_kind(fact: Record, subject: str) -> Iterator[str]:
         yield f"{'Which' if noun in own else 'What'} {noun} {rest} {lead}".rstrip() + "?"
         if lead:
             yield f"{lead.capitalize()} which {noun} {rest}?"
-    for noun in own:
+    for noun in own if _BELONGING.search(rest) else ():
         yield f"What is {subject}'s {noun}?"
         yield f"Which {noun} does {subject} have?"
         yield f"With which {noun} is {subject} associated?"

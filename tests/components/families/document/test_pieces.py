@@ -1,5 +1,7 @@
 import random
 
+import pytest
+
 from retentia.components.data.wording import content_words
 from retentia.components.families.document.pieces import pieces
 
@@ -38,4 +40,28 @@ def test_a_stub_takes_in_some_of_its_neighbour():
     assert pieces(sentence, of_words(12)) == [
         "In the wet spring of 1931, Pia Lund sold the old mill.",
         "Pia Lund sold the old mill to a rich barley farmer.",
+    ]
+
+
+@pytest.mark.parametrize(
+    "sentence",
+    [
+        "Do not open the rear panel, remove the filter, touch the element or pour water into it.",
+        "Members get a refund of all their fees at the end of the year, unless they were expelled.",
+        "If it rains, the ferry stays in the port of Orm; the buses leave from the old square.",
+        f"Reset the password that you were given at https://example.org/{'x' * 80} today.",
+    ],
+)
+def test_what_a_cut_would_falsify_stays_whole(sentence):
+    assert pieces(sentence, lambda text: len(text) <= 50) == [sentence]
+
+
+def test_each_piece_of_a_row_or_a_list_has_its_head():
+    assert pieces("Vessel: Marigold; Built: 1998; Cars: 52; Captain: Oda Brenn", of_words(6)) == [
+        "Vessel: Marigold; Built: 1998; Cars: 52",
+        "Vessel: Marigold; Captain: Oda Brenn",
+    ]
+    assert pieces("Never do this: leave the stove on; store petrol indoors.", of_words(7)) == [
+        "Never do this: leave the stove on",
+        "Never do this: store petrol indoors.",
     ]

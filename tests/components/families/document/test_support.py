@@ -24,6 +24,12 @@ MILL = "The old mill grinds barley for 12 farms, and the new forge does not repa
         ("Milo lives in Orm.", "Pia hired Milo, who lives in Orm.", True),
         ("Pia defeated Milo.", "Pia was defeated by Milo.", False),
         ("Milo defeated Pia.", "Pia defeated Milo.", False),
+        ("The ferry runs on Sundays.", "If the sea is calm, the ferry runs on Sundays.", False),
+        ("The drug is safe.", "The drug is safe only when a doctor prescribes it.", False),
+        ("The fee is 30 marks.", "The fee is 20 marks for children or 30 marks.", False),
+        ("The ferry sails from Orm.", "The ferry sails to Orm.", False),
+        ("The ship was built in Austria.", "The ship was built in Australia.", False),
+        ("The ferry is late.", "The ferry is rarely late.", False),
         ("Frost kills the vines.", "Frost may kill the vines.", False),
     ],
 )

@@ -21,13 +21,24 @@ def wordings(statement, answer):
     [
         ("Pia Lund won the Orm Prize.", "Orm Prize", "Which prize did Pia Lund win?"),
         ("Pia Lund manages Orm Press.", "Pia Lund", "Who is the manager of Orm Press?"),
-        ("The Tes text editor was written by Pia Lund.", "Pia Lund", "Who wrote Tes?"),
         ("The Tes mill was built in Orm.", "Orm", "In which city was the Tes mill built?"),
         ("The shop opens at 7 am on Fridays.", "7 am", "What time does the shop open on Fridays?"),
     ],
 )
 def test_a_statement_is_asked_as_people_ask(statement, answer, wording):
     assert wording in wordings(statement, answer)
+
+
+@pytest.mark.parametrize(
+    ("statement", "answer", "other"),
+    [
+        ("Pia Lund was born in Orm.", "Orm", "Where is Pia Lund?"),
+        ("Ada Quill founded the Orm football club.", "Ada Quill", "Who founded Orm?"),
+        ("Milo Tarn sued the Orm Bank.", "Orm Bank", "What is Milo Tarn's bank?"),
+    ],
+)
+def test_no_wording_asks_what_the_statement_does_not_say(statement, answer, other):
+    assert other not in wordings(statement, answer)
 
 
 def test_a_question_of_the_user_s_own_gets_none():
