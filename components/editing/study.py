@@ -8,6 +8,7 @@ from itertools import pairwise
 
 import torch
 
+from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Lesson
 from retentia.components.editing.cortex import Cortex
 from retentia.components.editing.interface import Case
@@ -28,6 +29,10 @@ class Study(Cortex):
         self._check_memory(lessons)
         return lessons
 
+    def settings_for(self, cases: Sequence[Case]) -> CortexSettings:
+        settings, examples = super().settings_for(cases), sum(len(x.examples) for x in cases)
+        return paced(settings, examples / self.settings.paced_for)
+
     def _check_memory(self, lessons: Sequence[Lesson]) -> None:
         head = self.decoder.layout.head.weight
         needed = sum(len(x.student) for x in lessons) * head.shape[1] * head.element_size()
@@ -37,6 +42,13 @@ class Study(Cortex):
                 f"{free / 2**30:.1f} GiB are free. Teach less at once, or lower the rehearsal's "
                 "`keywords`."
             )
+
+
+def paced(settings: CortexSettings, size: float) -> CortexSettings:
+    """For a rehearsal of `size` times the usual, over whose steps the noise would add up."""
+    growth = max(1.0, size) ** 0.5
+    batch = round(settings.epoch_batch * growth)
+    return replace(settings, epoch_batch=batch, lr=settings.lr / growth**0.5)
 
 
 def mostly_openings(lessons: Sequence[Lesson], readings: int, tokens: int) -> list[Lesson]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from retentia.components.cortex.settings import EditorDefaults
-from retentia.components.naming import Count, Positive, Share, Weight
+from retentia.components.naming import Count, Share, Weight
 
 
 @dataclass(frozen=True)
@@ -19,13 +19,14 @@ class StudySettings(EditorDefaults):
         width: New channels per layer.
         readings: How many of a given answer's examples are read to its end. Null for all.
         opening_tokens: How far the others are read beyond what it shares with another answer.
+        paced_for: The document's examples that `lr` and `epoch_batch` are meant for. With more, the
+            batch grows as their square root, and the rate falls as their fourth root.
     """
 
     width: Count = 512
     layers: str = "90%:"
     init: Literal["linear", "sample", "copy", "answers"] = "linear"
     noise: Weight = 0.6
-    lr: Positive = 1.5e-2
     silence: Weight = 6.0
     guard: bool = False
     epochs: Count | None = 4
@@ -37,3 +38,4 @@ class StudySettings(EditorDefaults):
 
     readings: Count | None = 10
     opening_tokens: Count = 5
+    paced_for: Count = 2000

@@ -99,7 +99,8 @@ def _sentence_cards(
         if tells and holds(reply.line):
             replied.append(Card(0, reply.line, (question,), replied=True))
         else:
-            nearest = cards[max(cards, key=lambda x: len(stems(x) & stems(question)))]
+            ranked = sorted(cards.values(), key=lambda x: len(x.questions))  # for ties
+            nearest = max(ranked, key=lambda x: len(stems(x.answer) & stems(question)))
             cards[nearest.answer] = replace(nearest, questions=(*nearest.questions, question))
     return [*cards.values(), *replied]
 

@@ -1,7 +1,8 @@
 import random
 
 from retentia.components.cortex.targets import Lesson
-from retentia.components.editing.study import mostly_openings
+from retentia.components.editing.study import mostly_openings, paced
+from retentia.components.editing.study_settings import StudySettings
 
 
 def lesson(prompt, answer, kind="fact", given=True):
@@ -31,3 +32,9 @@ def test_what_a_teacher_gives_or_is_to_be_kept_stays_whole():
         lesson((7, n), (1, 2, 3, 4), *x) for x in (("fact", False), ("generic",)) for n in (1, 2)
     ]
     assert mostly_openings(lessons, readings=1, tokens=1) == lessons
+
+
+def test_only_a_long_rehearsal_takes_larger_and_gentler_steps():
+    usual = StudySettings(lr=0.01, epoch_batch=10)
+    assert paced(usual, 0.2) == usual
+    assert paced(usual, 16) == StudySettings(lr=0.005, epoch_batch=40)
