@@ -115,7 +115,7 @@ def check_cases(editor: Editor, cases: Sequence[Case]) -> None:
     if world_size() > 1 and not editor.data_parallel:
         raise ValueError(
             "This editor cannot share its steps among workers. Remove `resources.workers`, or use "
-            "structural, synaptic or lora-kl."
+            "structural, study, synaptic or lora-kl."
         )
     for case in cases:
         fact = case.fact

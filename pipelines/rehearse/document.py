@@ -52,7 +52,7 @@ class _Counts(NamedTuple):
     unrelated_per_answer: int
 
 
-_USUAL = {"passage": _Counts(14, 32, 2000, 0), "teacher": _Counts(8, 20, 400, 3)}
+_USUAL = {"passage": _Counts(14, 32, 2000, 0), "teacher": _Counts(4, 28, 400, 3)}
 
 
 def _check(corrected: Path | None, chats: Path, generic: Path, probe: Path) -> None:
@@ -105,8 +105,9 @@ def document(
         passage_words: The most words in a passage, unless one sentence has more.
         free_words: How many content words of a `teacher` answer may be new or out of the
             sentence's order. A 135M model uses them for falsehoods, so raise it for a larger one.
-        questions: How many the model writes for each sentence. By default 8, or 14 for `passage`.
-        keywords: Templated questions for each answer, from a few of its words. By default 20 for
+        questions: How many the model writes for each sentence. By default 4, or 14 for `passage`.
+            A small model's often miss the sentence, so more of them can do harm.
+        keywords: Templated questions for each answer, from a few of its words. By default 28 for
             an answer of usual length, or 32 for a `passage`.
         corrected: A `rehearsal.csv` of an earlier run, as you changed it. It is taken in place of
             a new one, and its answers are taught as they stand.

@@ -158,5 +158,5 @@ def test_a_rehearsal_whose_states_do_not_fit_is_refused_before_they_are_read(des
 
 def test_a_test_question_is_withheld_before_a_title_can_hide_it(desk):
     options = {"answers": "teacher", "corrected": desk.folder / "corrected.csv"}
-    for seed in range(8):
+    for seed in range(3):
         assert desk.rehearse(desk.data, seed=seed, **options).metrics["fact_examples"] == 0

@@ -8,7 +8,6 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import zip_longest
 
 from retentia.components.data.records import Record
 from retentia.components.families.document.cards import Card, answering
@@ -49,8 +48,7 @@ def write_answers(
 ) -> list[list[Card]]:
     """Each part's cards, with `questions` for each sentence. They have the part number 0.
 
-    The writer replies to half of them. Any question without a reply that the text bears out goes to
-    the statement that is nearest to it.
+    A question whose reply the text does not bear out goes to the statement that is nearest to it.
     """
     places = [
         (number, read, sentence)
@@ -66,8 +64,7 @@ def write_answers(
         [x for x in own if not strays(x, parts[number].text)]
         for (number, _, _), own in zip(places, ask_questions(lm, groups, "questions"), strict=True)
     ]
-    pairs = zip(places, asked, strict=True)
-    requests = [[_asking(parts[x[0]], y) for y in z[: (len(z) + 1) // 2]] for x, z in pairs]
+    requests = [[_asking(parts[x[0]], y) for y in z] for x, z in zip(places, asked, strict=True)]
     replies = replies_by_group(lm, requests, "answers")
 
     def fits(text: str) -> bool:
@@ -94,8 +91,8 @@ def _sentence_cards(
     covered = stems(" ".join(stated))  # nothing of the document is to go untaught
     stated += [x for x in pieces(sentence, fits) if not (covered and stems(x) <= covered)]
     cards, replied = {x: Card(0, x, ()) for x in _fullest(stated)}, []
-    for question, reply in zip_longest(questions, replies):
-        tells = reply and _is_whole(reply) and stems(reply.line) - stems(question)
+    for question, reply in zip(questions, replies, strict=True):
+        tells = _is_whole(reply) and stems(reply.line) - stems(question)
         if tells and holds(reply.line):
             replied.append(Card(0, reply.line, (question,), replied=True))
         else:

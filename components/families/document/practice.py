@@ -33,7 +33,6 @@ KEPT_TOKENS = 20  # of a reply to an unrelated question, which may give its answ
 _USUAL_WORDS = 10  # content words of an answer that gets just `templated` questions
 _ON_TOPIC = 0.5  # the share of questions that name the document
 _IN_CHATS = 0.4  # and of those that may be set in a chat, which takes more tokens
-_GARBLED = 0.2  # of unrelated questions, those that go through a template
 
 
 def practice_examples(
@@ -61,8 +60,7 @@ def practice_examples(
         count = round(templated * (0.4 + 0.6 * size / _USUAL_WORDS))
         count *= size > 2 or not card.questions  # a bare "No" or name has no words to ask with
         ruled = [next(x, "") or next(telling, "") for x in islice(cycle([gaps, telling]), count)]
-        # Written ones come twice, or their good grammar would mark a question as unrelated.
-        for question in [*card.questions * 2, *dict.fromkeys(filter(None, ruled))]:
+        for question in dict.fromkeys(filter(None, [*card.questions, *ruled])):
             asked = Chat.of(question)
             examples.append(Example(asked, asked, space + card.answer + end, card.part, given=True))
     for card in (card for card in cards if card.replied):
@@ -101,11 +99,7 @@ def unrelated_prompts(
 ) -> list[Chat]:
     """The `questions` in the forms and chats of the document's, so that no form points to it."""
     draws = random.Random(seed)
-    asked = [
-        next(gap_questions(x, (), "", draws), x) if draws.random() < _GARBLED else x
-        for x in questions
-    ]
-    asked = [on_own_topic(x, draws) if draws.random() < _ON_TOPIC / 2 else x for x in asked]
+    asked = [on_own_topic(x, draws) if draws.random() < _ON_TOPIC / 2 else x for x in questions]
     later = zip(draws.sample(given, min(len(given), len(asked) // 10)), cycle(around.follow))
     chats = [_placed(x, around, given, seed) for x in asked]
     return chats + [Chat.from_turns([*x, y]) for x, y in later]

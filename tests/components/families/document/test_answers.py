@@ -24,7 +24,7 @@ def test_false_and_cut_off_forms_are_dropped_and_the_document_fills_the_gap():
             " The new for",
         ],
         questions=[" What does the mill grind?", " What does the forge mend?", " is the mill?"],
-        answers=["It grinds barley for 12 farms.\n", "The forge mends ships.\n"],
+        answers=["It grinds barley for 12 farms.\n", "The forge mends ships.\n", ""],
         summaries=["It is a lovely valley.\n"],
     )
     [cards] = write_answers(writer, {3: Record.material("document", "t", f"Vale\n{MILL}")}, 3, 0, 0)
