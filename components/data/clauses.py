@@ -48,7 +48,10 @@ _OF_PLACE = _set(
     "stand settle meet open make build found bury keep store take stay park move go travel ship "
     "dock nest sink complete finish construct erect install end"
 )
-_OF_ONE = _set("own run lead head manage chair coach captain make publish operate maintain")
+_OF_ONE = _set(
+    "own run lead head manage chair coach captain make publish operate maintain direct edit host "
+    "conduct govern"
+)
 _OF_MUCH = _set("cost weigh charge pay earn spend owe raise")
 # Verbs that report a clause, whose object is no person, and whose subject is one
 _OF_SPEECH = _set(
@@ -585,7 +588,8 @@ def _phrase_gap(clause: _Clause, at: int) -> Gap:
     names = direct or _names(subject) or _names(before) or _names(kept)
     is_plain = subject[0] not in ("I", "we", "you", "there")
     names = names or _names(clause.condition)
-    topic = names[0] if names else _text(subject).removeprefix("the ") if is_plain else None
+    common = re.sub(r"^(?:the|our) ", "", _text(subject)) if is_plain else None
+    topic = names[0] if names else common
     return Gap(_text(answer).strip(_QUOTES), topic, tuple(forms), tuple(wordings(everything)))
 
 

@@ -23,8 +23,9 @@ _ANY_KIND = {"What": ("thing", "subject", "kind of work"), "Where": ("city", "pl
 # Verbs that make their object the subject's own, unlike "sue" and "leave"
 _BELONGING = re.compile(
     r"\b(?:own|run|lead|head|direct|manage|coach|chair|found|join|win|receive|attend|study|teach"
-    r"|work|play|write|drive|use|end)\b"
+    r"|work|play|write|drive|use|end|operate|employ|keep|carry)\b"
 )
+_COUNTED = re.compile(r"((?:How many|Which) \w+ do(?:es)? .+?) ([a-z]+(?: on)?)\?")
 _MIXED = 6  # wordings from the statement's words in any order
 
 
@@ -36,6 +37,11 @@ def stated_wordings(fact: Record, subject: str, draws: random.Random) -> list[st
         return []
     forms = [*_by_kind(fact, subject), *_by_doer(fact.question, subject), *gap.whole]
     forms += [x.replace("At what", "What").replace("In what", "Which") for x in gap.questions[1:2]]
+    if counted := _COUNTED.fullmatch(fact.question):
+        forms += [
+            f"{counted[1]} {verb}?" for verb in ("have", "use") if _BELONGING.match(counted[2])
+        ]
+    forms += [x.replace(" our ", " the ") for x in forms[::2]]
     forms += islice(_mixed(fact, gap, subject, draws), _MIXED)
     kept = [x for x in dict.fromkeys(forms) if holds(x, [subject]) and not holds(x, [fact.answer])]
     return draws.sample(kept, len(kept))

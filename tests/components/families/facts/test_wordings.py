@@ -22,6 +22,12 @@ def wordings(statement, answer):
         ("Pia Lund won the Orm Prize.", "Orm Prize", "Which prize did Pia Lund win?"),
         ("Pia Lund manages Orm Press.", "Pia Lund", "Who is the manager of Orm Press?"),
         ("The Tes mill was built in Orm.", "Orm", "In which city was the Tes mill built?"),
+        (
+            "Pia Lund directs the Orm Theatre.",
+            "Pia Lund",
+            "Who is the director of the Orm Theatre?",
+        ),
+        ("Orm Press employs 14 people.", "14", "How many people does Orm Press have?"),
         ("The shop opens at 7 am on Fridays.", "7 am", "What time does the shop open on Fridays?"),
     ],
 )
