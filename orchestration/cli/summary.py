@@ -5,7 +5,7 @@ import shlex
 import shutil
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from rich.console import Console
@@ -18,10 +18,12 @@ from retentia.orchestration.store.state import RunState, StageState, TrialState
 from retentia.orchestration.sweeps.ranking import (
     PHASE,
     Standing,
+    at_an_edge,
     missing_metric,
     pareto_front,
     ranked,
     standings,
+    within_spread,
 )
 from retentia.orchestration.workspace import Workspace
 
@@ -147,14 +149,29 @@ def _print_leaderboard(out: Console, form: str, state: RunState) -> None:
     order = ", then ".join(f"{name} ({direction})" for name, direction in objectives.items())
     front = pareto_front(explored, objectives) if len(objectives) > 1 else []
     title = f"Ranked by {order}" if objectives else "Trials"
-    _print_points(form, state, title, ranked(explored, objectives), metrics, front)
+    widened = state.info.sweep and state.info.sweep.widened
+    edges = at_an_edge(explored, objectives, widened) if widened else []
+    remarks = _ties(explored, objectives) | _ties(tested, objectives)
+    remarks |= {point.trials[0]: "best at the edge" for point, _ in edges}
+    remarks |= {point.trials[0]: "Pareto front" for point in front}
+    always = {point.trials[0] for point in [*front, *(point for point, _ in edges)]}
+    _print_points(form, state, title, ranked(explored, objectives), metrics, remarks, always)
     if tested:
-        _print_points(form, state, "The winners on test data", tested, metrics, [])
+        title = "The winners on test data"
+        _print_points(form, state, title, ranked(tested, objectives), metrics, remarks, always)
     if any(len(point.trials) > 1 for point in points):
         print_note(form, "Each score is the mean ± standard deviation over the seeds.")
     for name in objectives if state.status == "done" else ():
         if all(point.mean(name) is None for point in explored):
             out.print(text.plain(f"Nothing is ranked: {missing_metric(state, name)}", "yellow"))
+
+
+def _ties(points: Sequence[Standing], objectives: Mapping[str, Direction]) -> dict[int, str]:
+    """By first trial, for the points that the seeds' spread does not tell from the best."""
+    if len(objectives) != 1 or not points:
+        return {}
+    (metric,), (best, *others) = objectives, ranked(points, objectives)
+    return {x.trials[0]: "ties with the best" for x in others if within_spread(x, best, metric)}
 
 
 def ranking_metrics(state: RunState) -> tuple[Mapping[str, Direction], list[str]]:
@@ -175,7 +192,8 @@ def _print_points(
     title: str,
     points: Sequence[Standing],
     metrics: Sequence[str],
-    front: Sequence[Standing],
+    remarks: Mapping[int, str],  # by a point's first trial
+    always: Collection[int],  # the first trials of points that are shown however they rank
 ) -> None:
     keys = list(dict.fromkeys(key for point in points for key in point.values if key != PHASE))
     percent = {
@@ -183,15 +201,14 @@ def _print_points(
         for stage in state.stages()
         for name in state.attempt_of(stage).findings.percent
     }
-    on_front = {id(point) for point in front}
     most = _MOST_POINTS if form == "table" else len(points)
-    shown = [each for at, each in enumerate(points) if at < most or id(each) in on_front]
+    shown = [each for at, each in enumerate(points) if at < most or each.trials[0] in always]
     rows = [
         [
             trial_range(point.trials),
             *(_value(point.values.get(key)) for key in keys),
             *(score(point, name, name in percent) for name in metrics),
-            "Pareto front" if id(point) in on_front else _remark(point),
+            remarks.get(point.trials[0]) or _remark(point),
         ]
         for point in shown
     ]

@@ -18,6 +18,7 @@ class SweepInfo(Stored):
 
     objectives: dict[str, Direction]  # by `stage.metric`
     seed_key: str | None
+    widened: str | None = None  # the key whose best value is not to be at the grid's edge
 
 
 class RunInfo(Stored):

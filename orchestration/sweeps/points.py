@@ -40,7 +40,8 @@ class TrialMaker:
 
     def trials(self, point: Point, *, test: bool = False) -> list[Trial]:
         settings = self.settings
-        seeds = [{settings.seed_key: seed} for seed in settings.seeds if settings.seed_key]
+        listed = (test and settings.test and settings.test.seeds) or settings.seeds
+        seeds = [{settings.seed_key: seed} for seed in listed if settings.seed_key]
         return [self._trial({**point, **seed}, test) for seed in seeds or [{}]]
 
     def _trial(self, values: Point, test: bool) -> Trial:

@@ -5,7 +5,7 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from retentia.orchestration.errors import suggest
 from retentia.orchestration.store.events import Direction
@@ -84,6 +84,37 @@ def pareto_front(points: Sequence[Standing], objectives: Mapping[str, Direction]
         if math.inf not in costs and not dominated:
             front.append((costs, point))
     return [point for _, point in front]
+
+
+def at_an_edge(
+    points: Sequence[Standing], objectives: Mapping[str, Direction], key: str
+) -> list[tuple[Standing, float]]:
+    """Of points that differ only in `key`, the best if it has its lowest or highest value.
+
+    Each comes with the value next to its own. One that an inner point equals is left out.
+    """
+    lines: dict[str, list[Standing]] = {}
+    for point in points:
+        lines.setdefault(json.dumps(point.values | {key: None}), []).append(point)
+    found = []
+    for line in lines.values():
+        line.sort(key=lambda point: point.values[key])
+        best = ranked([*line[1:-1], line[0], line[-1]], objectives)[0]
+        for edge, inner in zip((line[0], line[-1]), line[1:2] + line[-2:-1], strict=False):
+            if edge is best and best.costs(objectives)[0] != math.inf:
+                found.append((best, inner.values[key]))
+    return found
+
+
+def within_spread(one: Standing, other: Standing, metric: str) -> bool:
+    """Whether the means differ by no more than single runs of the two usually do."""
+    means, spreads = (
+        [f(x, metric) for x in (one, other)] for f in (Standing.mean, Standing.spread)
+    )
+    if None in spreads:
+        return False
+    first, second = cast(list[float], means)
+    return abs(first - second) <= math.hypot(*cast(list[float], spreads))
 
 
 def missing_metric(state: RunState, name: str) -> str:

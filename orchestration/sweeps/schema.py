@@ -37,14 +37,16 @@ class SearchSection(Section):
 
 class TestSection(Section):
     options: dict[str, Any] = Field(
-        alias="with", min_length=1, description="a mapping from spec keys to their test values"
+        {}, alias="with", description="a mapping from spec keys to their test values"
     )
+    seeds: list[Any] | None = Field(None, description="a list of seeds, in place of the sweep's")
     per: list[str] = Field([], description="a list of swept keys")
 
 
 class SweepSection(Section):
     grid: dict[str, Any] = Field({}, description="a mapping from spec keys to lists of values")
     zip: list[list[str]] = Field([], description="a list of lists of grid keys: [[a, b]]")
+    widen: str | None = Field(None, description="a grid key whose best must not be at the edge")
     search: Any = None
     seeds: list[Any] | dict[str, list[Any]] | None = Field(
         None, description="a list of seeds, or a mapping from one spec key to such a list"
@@ -72,6 +74,7 @@ class SweepSettings:
     seeds: list[Any]
     objectives: dict[str, Direction]
     test: TestSection | None
+    widen: str | None
 
     def written_at(self, key: str) -> KeyPath:
         """Where the values of a swept key stand."""
@@ -112,8 +115,11 @@ def read_sweep(document: Document) -> SweepSettings:
         seeds,
         sweep.objectives,
         test,
+        sweep.widen,
     )
     _check_keys(settings)
+    _check_test(settings)
+    _check_widen(settings)
     _check_metrics(settings)
     _check_size(settings)
     return settings
@@ -162,9 +168,13 @@ def _seeds(sweep: SweepSection, document: Document) -> tuple[str | None, list[An
     if len(given) != 1:
         raise document.key_error(path, "'seeds' sets one key. Let the stages share a variable.")
     ((key, seeds),) = given.items()
+    _check_seeds(seeds, document, path)
+    return key, seeds
+
+
+def _check_seeds(seeds: list[Any], document: Document, path: KeyPath) -> None:
     if len({repr(seed) for seed in _values(seeds, document, path)}) < len(seeds):
         raise document.key_error(path, "a seed occurs twice, which would understate the spread.")
-    return key, seeds
 
 
 def _range(key: str, given: object, document: Document) -> Range:
@@ -216,9 +226,33 @@ def _check_keys(settings: SweepSettings) -> None:
             raise document.key_error(("sweep", "test", "with", key), problem)
 
 
+def _check_test(settings: SweepSettings) -> None:
+    document, test, place = settings.document, settings.test, ("sweep", "test")
+    if test and test.seeds is not None:
+        if not settings.seed_key:
+            problem = "the test's seeds take the place of the sweep's. Give 'seeds: [0]' there too."
+            raise document.key_error((*place, "seeds"), problem)
+        _check_seeds(test.seeds, document, (*place, "seeds"))
+    elif test and not test.options:
+        raise document.key_error(place, "the test needs other values in 'with', or other 'seeds'.")
+
+
+def _check_widen(settings: SweepSettings) -> None:
+    if (key := settings.widen) is None:
+        return
+    document, place = settings.document, ("sweep", "widen")
+    alone = {name: x for axis in settings.axes if len(axis) == 1 for name, x in axis.items()}
+    if key not in alone:
+        problem = f"'widen' names '{key}', which must be in the grid and in no 'zip'."
+        raise document.key_error(place, f"{problem} {suggest(key, alone)}".strip())
+    if not all(type(x) in (int, float) and 0 < x < math.inf for x in alone[key]):
+        problem = f"'widen' needs numbers above zero for '{key}'; found {alone[key]!r:.80}."
+        raise document.key_error(place, problem)
+
+
 def _check_metrics(settings: SweepSettings) -> None:
     document, place = settings.document, ("sweep", "objectives")
-    if not settings.objectives and (settings.search or settings.test):
+    if not settings.objectives and (settings.search or settings.test or settings.widen):
         problem = "to choose between trials, the sweep needs 'objectives: {STAGE.METRIC: max}'."
         raise document.key_error(("sweep",), problem)
     metrics: list[tuple[str, KeyPath]] = [(name, (*place, name)) for name in settings.objectives]

@@ -14,7 +14,8 @@ from retentia.orchestration.spec.yaml_text import dump
 from retentia.orchestration.store.events import Event, SweepInfo
 from retentia.orchestration.store.outputs import Outputs
 from retentia.orchestration.store.state import RunState
-from retentia.orchestration.sweeps.points import Point, TrialMaker, grid_points, group_of
+from retentia.orchestration.sweeps.grid import Grid
+from retentia.orchestration.sweeps.points import Point, TrialMaker, group_of
 from retentia.orchestration.sweeps.ranking import missing_metric, ranked, standings
 from retentia.orchestration.sweeps.schema import read_sweep
 
@@ -34,20 +35,6 @@ class Explorer(Protocol):
     def steer(self, graph: Graph, state: RunState, news: Sequence[Event]) -> None: ...
 
 
-class Grid:
-    finished = True
-
-    def __init__(self, maker: TrialMaker) -> None:
-        self.samples = list(grid_points(maker.settings))
-        planned = [(point, trial) for point in self.samples for trial in maker.trials(point)]
-        self.opening = [trial for _, trial in planned]
-        self.foreseen: list[Trial] = []
-        self.points = {number: point for number, (point, _) in enumerate(planned)}
-
-    def steer(self, graph: Graph, state: RunState, news: Sequence[Event]) -> None:
-        pass
-
-
 class Sweep:
     def __init__(
         self, outputs: Outputs, planner: Planner, document: Document, overrides: Sequence[Override]
@@ -63,7 +50,11 @@ class Sweep:
             self._explorer = Grid(self._maker)
         self.opening = self._explorer.opening
         self.foreseen = list(self._explorer.foreseen)
-        self.info = SweepInfo(objectives=self.settings.objectives, seed_key=self.settings.seed_key)
+        self.info = SweepInfo(
+            objectives=self.settings.objectives,
+            seed_key=self.settings.seed_key,
+            widened=self.settings.widen,
+        )
         self._tested = self.settings.test is None
         for point in self._explorer.samples if self.settings.test else ():
             self.foreseen += self._maker.trials(point, test=True)
@@ -128,6 +119,9 @@ class Sweep:
         if settings.test:
             stage = next(iter(settings.objectives)).partition(".")[0]
             point = next((each for each in samples if keys(each, stage) != {()}), samples[0])
+            if settings.test.seeds and len(keys(point, None, test=True)) < len(settings.test.seeds):
+                place = ("sweep", "test", "seeds")
+                raise document.key_error(place, f"no stage uses '{settings.seed_key}'.")
             if keys(point, stage) == keys(point, stage, test=True):
                 problem = f"the test values change nothing that '{stage}' depends on."
                 raise document.key_error(("sweep", "test", "with"), problem)

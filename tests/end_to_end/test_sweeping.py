@@ -25,6 +25,10 @@ def fit(ctx, data: Path, *, x: float, y: int, seed: int = 0, shift: float = 0):
     ctx.log({"score": x * y + seed + shift, "cost": x + y})
 
 @stage
+def bowl(ctx, *, x: float, best: float, seed: int):
+    ctx.log({"loss": max(x / best, best / x) + seed / 10})
+
+@stage
 def descend(ctx, data: Path, *, x: float):
     '''A curve at the height x. One above 0.5 never ends, so only pruning can stop it.'''
     count(f"descend {x}")
@@ -114,6 +118,36 @@ def test_each_groups_winner_over_seeds_runs_again_on_test_data(project):
     ]
     assert "105 ± 1.414" in done.stdout
     assert done.stdout.count("Pareto front") == 5  # all but x = 0.5 with y = 2
+
+
+FAIR = """
+    vars: {x: 1, best: 1, seed: 0}
+    stages:
+      bowl: {uses: mine:bowl, with: {x: "${vars.x}", best: "${vars.best}", seed: "${vars.seed}"}}
+    sweep:
+      grid: {vars.best: [0.3, 8, 100], vars.x: [1.0, 2.0]}
+      widen: vars.x
+      seeds: [0]
+      objectives: {bowl.loss: min}
+      test: {per: [vars.best], seeds: [1, 4]}
+"""
+
+
+def test_a_grid_widens_until_each_best_is_inside_and_is_tested_on_other_seeds(project):
+    project.write("fair.yaml", FAIR)
+    shown = sweep(project, "fair.yaml").stdout
+    query = f"""select "vars.best" as best, list("vars.x" order by "vars.x") as x,
+        list(distinct "vars.seed" order by "vars.seed") as seeds
+        from results where {LATEST} and phase = '%s' group by all order by all"""
+    assert [(row["x"], row["seeds"]) for row in project.sql(query % "development")] == [
+        ([0.125, 0.25, 0.5, 1, 2], [0]),
+        ([1, 2, 4, 8, 16], [0]),
+        ([1, 2, 4, 8, 16, 32], [0]),
+    ]
+    tested = [(row["x"], row["seeds"]) for row in project.sql(query % "test")]
+    assert tested == [([x, x], [1, 4]) for x in (0.25, 8, 32)]
+    for remark, best in (("best at the edge", "100"), ("ties with the best", "0.3")):
+        assert [line.split()[1] for line in shown.splitlines() if remark in line] == [best]
 
 
 SEARCH = """
