@@ -15,7 +15,7 @@ from retentia.components.backbone.architecture import TABLES
 from retentia.components.naming import Chosen
 from retentia.components.versioned import check_format
 
-FORMAT = 2  # in 1, Comba has another rule
+FORMAT = 3  # before 2, Comba has another rule; before 3, the rates of a CMS are fixed
 
 
 class RetentiaConfig(PreTrainedConfig):

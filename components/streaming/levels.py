@@ -34,6 +34,7 @@ class Matrix:
     slower: "tuple[int, float] | None" = None  # where nested: the next level's period and η
     rows: range | None = None  # under a `rank`: the outputs that its offset changes
     columns: range | None = None  # or the inputs that its offset reads
+    gain: nn.Module | None = None  # a trained factor on its offset
 
     @property
     def size(self) -> int:
@@ -68,14 +69,15 @@ def own_levels(layers: nn.ModuleList) -> Levels | None:
             return None
         paces = list(zip(settings.periods, settings.etas, strict=True))
         nested = getattr(settings, "variant", None) == "nested"
-        channels = getattr(mixer, "channels", None)
+        channels, gains = getattr(mixer, "channels", None), getattr(mixer, "gains", None)
         for level, ffn in enumerate(mixer.get_submodule("levels").children()):
             last = level + 1 == len(paces)
             slower = paces[level + 1] if nested and not last else None
             for name, projection in ffn_projections(ffn).items():
                 key = f"{index}.{name}" if last else f"{index}.{name}.{level}"
-                sides = (channels, None) if name == "down_proj" else (None, channels)
-                matrices[key] = Matrix(projection, *paces[level], slower, *sides)
+                rows, columns = (channels, None) if name == "down_proj" else (None, channels)
+                gain = gains[f"{name}_{level}"] if gains else None
+                matrices[key] = Matrix(projection, *paces[level], slower, rows, columns, gain)
     assert settings is not None
     return Levels(matrices, settings)
 
@@ -121,6 +123,7 @@ def offsets_added(levels: Levels, learned: Learned) -> Iterator[_Taps]:
         if (offset := learned.get(f"offset.{name}")) is not None:
             with torch.autocast(offset.device.type, enabled=False):
                 change = (read.to(offset.dtype) @ offset.mT).to(output.dtype)
+            change = matrix.gain(change) if matrix.gain else change
             if rows := matrix.rows:
                 change = pad(change, (rows.start, output.shape[-1] - rows.stop))
             output = output + change

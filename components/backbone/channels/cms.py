@@ -9,6 +9,21 @@ from torch import Tensor, nn
 from retentia.components.backbone.blocks import Norm, SwiGLU
 from retentia.components.backbone.channels.cms_settings import ContinuumSettings
 from retentia.components.backbone.interface import ChannelMixer, RetentiaConfig
+from retentia.components.models.ffn import ffn_projections
+
+# With a higher start or pace, the levels take over recall before the mixer has learnt it.
+_START, _PACE = 0.1, 2.0
+
+
+class Gain(nn.Module):
+    """A trained factor above zero."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.log = nn.Parameter(torch.zeros(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * (_START * (_PACE * self.log).exp()).to(x.dtype)
 
 
 class Continuum(ChannelMixer):
@@ -28,6 +43,9 @@ class Continuum(ChannelMixer):
             Norm(config.hidden_size, config.rms_norm_eps) for _ in range(1 if apart else count)
         )
         self.norms = nn.ModuleList(norms)
+        names = [f"{x}_{i}" for i, ffn in enumerate(self.levels) for x in ffn_projections(ffn)]
+        learned = settings.learn_rate and config.format > 2
+        self.gains = nn.ModuleDict({name: Gain() for name in names if learned})
 
     def forward(self, x: Tensor) -> Tensor:
         total = torch.zeros_like(x)

@@ -17,10 +17,13 @@ class ContinuumSettings(LevelSettings):
             weights.
         rank: What a level learns in context reads and writes only so many channels of the residual
             stream, which makes each sequence's offsets smaller. By default all.
+        learn_rate: Train a factor on what each matrix learns in context. It starts at a tenth, so
+            that the levels do not take over what the mixer would learn to do better.
     """
 
     variant: Literal["sequential", "nested", "independent"] = "sequential"
     rank: Count | None = None
+    learn_rate: bool = True
 
     def channels(self, width: int, layer: int) -> range | None:
         """Those of the `rank`. Layers take turns, so that together they use the whole stream."""

@@ -130,7 +130,7 @@ def test_a_mixture_equals_a_loop_over_tokens_and_its_bias_evens_the_load():
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"mixer": {"name": "planted:Mixer"}}, "If you trust"), ({"format": 3}, "Upgrade")],
+    [({"mixer": {"name": "planted:Mixer"}}, "If you trust"), ({"format": 4}, "Upgrade")],
 )
 def test_a_config_cannot_run_a_module_or_be_of_a_later_format(tmp_path, monkeypatch, change, cause):
     backbone().save_pretrained(tmp_path)

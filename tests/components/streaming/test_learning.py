@@ -1,10 +1,12 @@
 """The inner loop of a CMS, against plain gradient descent on a copy of the model."""
 
 import copy
+import math
 
 import pytest
 import torch
 from torch.nn.functional import cross_entropy
+from transformers import AutoModelForCausalLM
 
 from retentia.components.backbone.conversion import convert
 from retentia.components.streaming.learner import Learner
@@ -56,9 +58,32 @@ def by_descent(model, row, periods, etas, nested=False, rank=None):
 def test_levels_take_the_steps_of_gradient_descent_at_their_periods(variant, rank):
     periods, etas = (2, 4, 12), (0.3, 0.2, 0.1)
     options = {"periods": periods, "rates": etas, "clip": None, "variant": variant, "rank": rank}
-    model = backbone(channel=("cms", options), layers=2)
+    model = backbone(channel=("cms", options | {"learn_rate": False}), layers=2)
     expected = [by_descent(model, row, periods, etas, variant == "nested", rank) for row in TOKENS]
     assert_same(model(TOKENS).logits, torch.stack(expected))
+
+
+def test_a_learned_rate_starts_at_a_tenth_and_is_trained_and_stored(tmp_path):
+    periods, etas = (2, 4), (0.3, 0.2)
+    options = {"periods": periods, "rates": etas, "clip": None}
+    model = backbone(channel=("cms", options), layers=2)
+    logs = [x for name, x in model.named_parameters() if ".gains." in name]
+    assert len(logs) == 2 * 2 * 3
+    assert all(torch.autograd.grad(model(TOKENS, labels=TOKENS).loss, logs))
+    for log in logs:
+        log.data += 0.5
+    model.save_pretrained(tmp_path)
+    trained = [0.1 * math.e * eta for eta in etas]
+    expected = torch.stack([by_descent(model, row, periods, trained) for row in TOKENS])
+    assert_same(AutoModelForCausalLM.from_pretrained(tmp_path)(TOKENS).logits, expected)
+
+
+def test_a_model_of_format_2_keeps_its_fixed_rates(tmp_path):
+    model = backbone(channel=("cms", {"periods": (2, 4), "learn_rate": False}))
+    model.config.format = 2
+    del model.config.channel["options"]["learn_rate"]
+    model.save_pretrained(tmp_path)
+    assert_same(AutoModelForCausalLM.from_pretrained(tmp_path)(TOKENS).logits, model(TOKENS).logits)
 
 
 def test_a_level_changes_only_at_multiples_of_its_period_and_by_at_most_the_clip():
