@@ -18,7 +18,6 @@ from retentia.components.models.packing import Pack
 from retentia.components.training.tensor_cache import TensorCache
 
 MOST_TOKENS = 16_384  # no further pack is read beyond this, which bounds the memory
-STEP_TOKENS = 1024
 
 
 @dataclass(frozen=True)
@@ -38,9 +37,9 @@ class Background:
     def tensors(self) -> tuple[Tensor, ...]:
         return self.inputs, self.squares, *self.routing
 
-    def at(self, step: int) -> Self:
+    def at(self, step: int, most: int) -> Self:
         """Those that a step covers. Steps take them in turn."""
-        parts = -(-len(self.inputs) // STEP_TOKENS)
+        parts = -(-len(self.inputs) // most)
         return self.of(x[step % parts :: parts] for x in self.tensors)
 
 
@@ -57,6 +56,27 @@ def collect_background(
         _guarded(x.lesson, openings) if settings.guard else range(len(x.lesson.student))
         for x in kept
     ]
+    return _collect(decoder, kept, spans, settings, cache)
+
+
+def collect_replies(
+    decoder: PackedDecoder,
+    targets: Sequence[Target],
+    settings: CortexSettings,
+    cache: TensorCache | None = None,
+) -> dict[int, Background]:
+    """The background's counterpart: the tokens at which a taught answer is due."""
+    taught = [target for target in targets if target.lesson.kind == "fact"]
+    return _collect(decoder, taught, [x.lesson.answer_positions for x in taught], settings, cache)
+
+
+def _collect(
+    decoder: PackedDecoder,
+    kept: list[Target],
+    spans: list[range],
+    settings: CortexSettings,
+    cache: TensorCache | None,
+) -> dict[int, Background]:
     layers, limit = settings.written_layers(decoder.depth), pack_limit(settings, decoder.device)
     if cache is None or decoder.device.type != "cpu":  # on a GPU this pass is too quick to store
         cache = TensorCache()

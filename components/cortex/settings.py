@@ -105,6 +105,7 @@ class CortexSettings(Settings):
     """
 
     reseed: ClassVar[bool] = True  # each edit draws a seed, so that no two writes start alike
+    silence_tokens: ClassVar[int] = 1024  # of the background, that one step's penalty covers
 
     write: str = "structural"
     width: Count = 32

@@ -92,8 +92,13 @@ class Cortex(Editor):
         lessons = [*(lesson for lesson in own if lesson in drawn), *others, *known]
         progress = partial(reporter.progress, unit="targets")
         known |= cached_targets(cache, self.decoder, [*drawn], settings, progress)
+        lessons = self.for_steps(lessons, known)
         delta, exposure = distil(self.decoder, lessons, settings, reporter, known, None, cache)
         return Change.added(delta, exposure | self.replay.renewed)
+
+    def for_steps(self, lessons: list[Lesson], known: dict[Lesson, Target]) -> list[Lesson]:
+        """What the steps draw from. It may add to `known`, all of which is in the background."""
+        return lessons
 
     def own_lessons(self, cases: Sequence[Case]) -> list[Lesson]:
         certain = _is_one_fact(cases) and self.settings.certain_answer

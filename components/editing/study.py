@@ -9,7 +9,7 @@ from itertools import pairwise
 import torch
 
 from retentia.components.cortex.settings import CortexSettings
-from retentia.components.cortex.targets import Lesson
+from retentia.components.cortex.targets import Lesson, Target
 from retentia.components.editing.cortex import Cortex
 from retentia.components.editing.interface import Case
 from retentia.components.editing.study_settings import StudySettings
@@ -28,6 +28,16 @@ class Study(Cortex):
             lessons = mostly_openings(lessons, settings.readings, settings.opening_tokens)
         self._check_memory(lessons)
         return lessons
+
+    def for_steps(self, lessons: list[Lesson], known: dict[Lesson, Target]) -> list[Lesson]:
+        draws, stepped = random.Random(0), []
+        for lesson in lessons:
+            is_cut = lesson.kind == "generic" and lesson in known
+            if is_cut and draws.random() >= self.settings.kept_whole:
+                target = first_token(known[lesson])
+                known[lesson := target.lesson] = target
+            stepped.append(lesson)
+        return stepped
 
     def settings_for(self, cases: Sequence[Case]) -> CortexSettings:
         settings, examples = super().settings_for(cases), sum(len(x.examples) for x in cases)
@@ -62,6 +72,15 @@ def mostly_openings(lessons: Sequence[Lesson], readings: int, tokens: int) -> li
         for place in random.Random(str(answer)).sample(own, len(own))[readings:]:
             cut[place] = _without_last(lessons[place], len(answer) - shared[answer] - tokens)
     return cut
+
+
+def first_token(target: Target) -> Target:
+    """Up to where its answer's first token is due."""
+    lesson = _without_last(target.lesson, len(target.lesson.answer_positions) - 1)
+    count = len(lesson.student_positions)
+    states = None if target.states is None else target.states[:count]
+    entry = None if target.entry is None else target.entry[: len(lesson.student)]
+    return Target(lesson, target.indices[:count], target.logprobs[:count], states, entry)
 
 
 def _shared(answers: Iterable[Tokens]) -> dict[Tokens, int]:

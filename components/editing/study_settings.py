@@ -1,7 +1,7 @@
 """The settings of the editor `study`. Importing this does not import torch."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from retentia.components.cortex.settings import EditorDefaults
 from retentia.components.naming import Count, Share, Weight
@@ -13,29 +13,37 @@ class StudySettings(EditorDefaults):
 
     The write is wide and in the last layers, so that the layers below are read once and an epoch is
     cheap. Their states are held in memory. Unlike the paper, it reads most examples only as far as
-    it takes to tell their answer from the others, which is what is hardest to learn.
+    it takes to tell their answer from the others, which is what is hardest to learn. And all of its
+    gates start from one classifier, which tells the tokens of a taught reply from other text, so
+    that the write leaves other replies alone.
 
     Args:
         width: New channels per layer.
         readings: How many of a given answer's examples are read to its end. Null for all.
         opening_tokens: How far the others are read beyond what it shares with another answer.
+        kept_whole: The share of generic replies that the steps read beyond their first token.
+            The classifier and `silence` cover the others too.
         paced_for: The document's examples that `lr` and `epoch_batch` are meant for. With more, the
             batch grows as their square root, and the rate falls as their fourth root.
     """
 
+    silence_tokens: ClassVar[int] = 384
+
+    write: str = "retentia.components.cortex.writes.shut:ShutWrite"
     width: Count = 512
     layers: str = "90%:"
     init: Literal["linear", "sample", "copy", "answers"] = "linear"
     noise: Weight = 0.6
-    silence: Weight = 6.0
+    silence: Weight = 3.0
     guard: bool = False
-    epochs: Count | None = 4
+    epochs: Count | None = 3
     epoch_batch: Count = 24
     kept_tokens: Count | None = 20
     retention_weight: Weight = 1.0
-    opening_share: Share = 0.1
+    opening_share: Share = 0.2
     average: Literal["example", "token"] = "token"
 
     readings: Count | None = 10
     opening_tokens: Count = 5
+    kept_whole: Share = 0.25
     paced_for: Count = 2000

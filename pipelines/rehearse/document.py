@@ -31,8 +31,10 @@ from retentia.components.families.document.chats import in_chats, recitations, u
 from retentia.components.families.document.parts import load_questions, save_questions
 from retentia.components.families.document.practice import (
     KEPT_TOKENS,
+    NAMESAKE_TOKENS,
     as_people_ask,
     lookalikes,
+    namesakes,
     practice_examples,
     unrelated_prompts,
 )
@@ -89,9 +91,10 @@ def document(
 
     A question that names something which the part does not is dropped. Some questions, on the
     document and unrelated ones alike, are set in a chat, so that only the last question tells
-    whether an answer is due. `coverage` is the share of a part's content words that some taught
-    answer has, and the samples list the others. In `rehearsal.csv`, a cell that a spreadsheet would
-    run as a formula is written behind an apostrophe, which reading removes.
+    whether an answer is due. With `teacher`, some are also asked of names that the document lacks,
+    and keep the original's reply. `coverage` is the share of a part's content words that some
+    taught answer has, and the samples list the others. In `rehearsal.csv`, a cell that a
+    spreadsheet would run as a formula is written behind an apostrophe, which reading removes.
 
     Args:
         model: The model that will be edited.
@@ -166,7 +169,8 @@ def document(
     )
     allowed = without_held_out(taught, parts, read_probes(probe, lambda _: None), asked)
     given = recitations(allowed, end)  # so that no test question becomes an earlier turn
-    taught = [*place(allowed, around, given, seed), *set(taught).difference(allowed)]
+    placed = place(allowed, around, given, seed)
+    taught = [*placed, *set(taught).difference(allowed)]
     kept = generic_examples(student, generic, generic_tokens)
     if unrelated is None:
         unrelated = max(usual.unrelated, usual.unrelated_per_answer * len(cards))
@@ -178,6 +182,8 @@ def document(
         kept += student.call(rehearse_unrelated, unrelated_prompts(*prompts), KEPT_TOKENS)
         alike = lookalikes(parts, others[::2], around, given, seed)
         kept += student.call(rehearse_unrelated, list(alike), 1)
+        renamed = namesakes(parts, placed, others, seed)
+        kept += student.call(rehearse_unrelated, renamed, NAMESAKE_TOKENS)
     saved = save_rehearsal(ctx, data, [*taught, *kept], probe, asked)
     save_cards(cards, ctx.output)
     save_questions(tests, ctx.output)

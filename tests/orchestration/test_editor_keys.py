@@ -19,6 +19,7 @@ OWNERS = {
     "editing/structural_settings.py": "structural",
     "editing/synaptic_settings.py": "synaptic lora-kl",
     "editing/baselines/lora_kl_settings.py": "lora-kl",
+    "cortex/writes/shut.py": "study",
     "editing/study.py": "study",
     "editing/study_settings.py": "study",
     "editing/keyed.py": "keyed",

@@ -97,10 +97,8 @@ class StructuralWrite(nn.Module):
             basis = vectors * (values + _AIMED_RIDGE * values.mean()).rsqrt() @ vectors.T
         basis *= _KEY_PACE / hidden**0.5 / (own @ basis).norm(dim=1).median()
         share = len(own) / (len(own) + len(background.inputs))
-        moments = moments.lerp(_moments(own), share)
-        moments.diagonal().add_(_CONSTANT_RIDGE * moments.diagonal().mean())
         mean = background.inputs.float().mean(dim=0).lerp(own.mean(dim=0), share)
-        constant = torch.linalg.solve(moments, mean)
+        constant = constant_reader(moments.lerp(_moments(own), share), mean)
 
         keys = (shares @ own @ basis).repeat(self.separate or 1, 1)  # [K, d]
         ones = torch.ones_like(keys[:, :1])
@@ -165,6 +163,12 @@ class StructuralWrite(nn.Module):
 
     def _down(self) -> Tensor:
         return self.unit * self.down
+
+
+def constant_reader(moments: Tensor, mean: Tensor) -> Tensor:
+    """c [d], with c·x about 1 at all inputs of these second moments and this mean."""
+    ridge = _CONSTANT_RIDGE * moments.diagonal().mean()
+    return torch.linalg.solve(moments + ridge * torch.eye(len(mean)).to(moments), mean)
 
 
 def _moments(inputs: Tensor) -> Tensor:

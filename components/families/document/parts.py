@@ -198,3 +198,8 @@ def unanswered(questions: Sequence[Probe], parts: Sequence[Record]) -> list[Prob
 def with_parts(parts: Sequence[str], question: str) -> Chat:
     """The teacher's prompt. Of four forms, a small model answered most questions under this one."""
     return Chat.of("\n\n".join([*parts, f"Question: {question}"]), lead="Answer:")
+
+
+def short_title(heading: str) -> str:
+    """What follows a colon, as in "Orlin Bridge: A Handbook", would draw questions to itself."""
+    return heading.partition(": ")[0]

@@ -15,13 +15,15 @@ from retentia.components.data.surroundings import Surroundings
 from retentia.components.data.wording import content_words
 from retentia.components.families.document.cards import Card, answering, turn_end
 from retentia.components.families.document.chats import Turns, in_a_chat
-from retentia.components.families.document.parts import read_part
+from retentia.components.families.document.parts import read_part, short_title
 from retentia.components.families.document.templates import (
     gap_questions,
     on_own_topic,
     on_topic,
+    proper_names,
     telling_questions,
     with_a_word_of,
+    with_other_names,
 )
 from retentia.components.models.chat import Chat
 
@@ -29,7 +31,9 @@ if TYPE_CHECKING:
     from transformers import PreTrainedTokenizerBase
 
 KEPT_TOKENS = 20  # of a reply to an unrelated question, which may give its answer that late
+NAMESAKE_TOKENS = 8  # enough to name whom the reply is about
 
+_RENAMED = 0.04  # the share of taught questions that are also asked of another name
 _USUAL_WORDS = 10  # content words of an answer that gets just `templated` questions
 _ON_TOPIC = 0.5  # the share of questions that name the document
 _IN_CHATS = 0.4  # and of those that may be set in a chat, which takes more tokens
@@ -81,7 +85,7 @@ def as_people_ask(
 
     This comes after the hold-out filter, which would not know a test question with a title in it.
     """
-    titles = [read_part(part.text).headings[0].partition(": ")[0] for part in parts]
+    titles = [short_title(read_part(part.text).headings[0]) for part in parts]
     draws, examples = random.Random(seed), []
     for example, before in zip(taught, [None, *taught], strict=False):
         question = example.student.user
@@ -117,6 +121,19 @@ def lookalikes(
     text = " ".join(x for part in parts for x in part.text.split() if not content_words(x) & titles)
     for question in with_a_word_of(text, questions, random.Random(seed)):
         yield _placed(question, around, given, seed)
+
+
+def namesakes(
+    parts: Sequence[Record], taught: Sequence[Example], unrelated: Sequence[str], seed: int
+) -> list[Chat]:
+    """Some taught questions, asked of names from `unrelated` questions that the document lacks."""
+    draws, known = random.Random(seed), content_words(" ".join(part.text for part in parts))
+    found = {name for question in unrelated for name in proper_names(question)}
+    names = sorted(name for name in found if not content_words(name) & known)
+    titles = " ".join(read_part(part.text).headings[0] for part in parts)
+    asked = [example.student.user for example in draws.sample(taught, len(taught))]
+    renamed = with_other_names(asked, titles, names, draws)
+    return [*map(Chat.of, islice(renamed, round(_RENAMED * len(taught))))]
 
 
 def _placed(question: str, around: Surroundings, given: Sequence[Turns], seed: int) -> Chat:

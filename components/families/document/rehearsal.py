@@ -12,7 +12,7 @@ from retentia.components.data.records import Probe, Record
 from retentia.components.data.wording import content_words
 from retentia.components.families.document.cards import Card
 from retentia.components.families.document.formats.blocks import count_words
-from retentia.components.families.document.parts import Part, read_part
+from retentia.components.families.document.parts import Part, read_part, short_title
 from retentia.components.families.negatives import negatives
 from retentia.components.families.writer import Writer
 from retentia.components.models.chat import Chat
@@ -165,8 +165,7 @@ _TEMPERATURE = 0.8
 def about_sentence(
     sentence: str, headings: Sequence[str], count: int, seed: object, label: str
 ) -> list[Request]:
-    # What follows a colon, as in "Orlin Bridge: A Handbook", would draw the questions to itself.
-    title, section = (x.partition(":")[0] for x in (headings[0], headings[-1]))
+    title, section = short_title(headings[0]), short_title(headings[-1])
     # With the title in view nearly every question names it, and people's often do not.
     topics = (", ".join(dict.fromkeys([title, section])), section)
     leads = [f"{_DEMONSTRATION}Topic: {topic}\nText: {sentence}\nQuestion:" for topic in topics]

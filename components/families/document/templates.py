@@ -8,7 +8,8 @@ from itertools import islice
 import regex
 
 from retentia.components.data.examples import Example
-from retentia.components.data.wording import content_words, find_names
+from retentia.components.data.wording import content_words, find_names, whole
+from retentia.components.families.document.parts import short_title
 
 _OPENINGS = (
     "What is the|What is|What was|What's the name of the|What do|What does|Which|Which|What|"
@@ -92,7 +93,7 @@ def gap_questions(
         for start in range(len(tokens))
         if tokens[start : start + len(phrase.split())] == phrase.split()
     ]
-    title = [x.partition(":")[0] for x in headings[:1]]
+    title = [*map(short_title, headings[:1])]
     subjects = [*title, *title, *find_names(before)[:1]]
     while len(gaps) > 2:
         weights = [1 + 2 * (not tokens[start].islower()) for start, _ in gaps]
@@ -175,6 +176,25 @@ def with_a_word_of(text: str, questions: Sequence[str], draws: random.Random) ->
             alike = [at for at in places if asked[at][0].isupper() == word[0].isupper()]
             asked[draws.choice(alike or places)] = word
             yield " ".join(asked) + "?"
+
+
+def with_other_names(
+    questions: Sequence[str], titles: str, names: Sequence[str], draws: random.Random
+) -> Iterator[str]:
+    """The questions that have a name from `titles`, with one of `names` in place of each name."""
+    named = content_words(titles)
+    for question in questions if names else ():
+        own = proper_names(question)
+        if any(content_words(name) & named for name in own):
+            pattern = "|".join(map(whole, sorted(own, key=len, reverse=True)))
+            yield re.sub(pattern, lambda _: draws.choice(names), question)
+
+
+def proper_names(question: str) -> list[str]:
+    """Its first word counts only if that is no question word."""
+    first, _, rest = question.partition(" ")
+    found = find_names(f"of {question if content_words(first) else rest}")
+    return [name for name in found if name[0].isupper() and content_words(name)]
 
 
 def garbled(generic: Sequence[Example], seed: int) -> list[str]:

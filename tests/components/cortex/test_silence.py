@@ -77,7 +77,7 @@ def test_the_penalty_equals_its_formula_on_a_plain_forward_pass(family, layers):
 
 
 def test_a_guard_adds_up_generic_text_and_nearby_replies_but_not_a_repeated_answer(monkeypatch):
-    monkeypatch.setattr(background, "STEP_TOKENS", 3)
+    monkeypatch.setattr(CortexSettings, "silence_tokens", 3)
     fact = Lesson((3, 4, 7), (3, 4, 7), (1, 2), (1, 2), 0, given=(7, 8))
     texts = (30, 31, 32, 33), (40, 41, 7, 8)
     kept = [KEPT[0], *(Lesson(x, x, (1, 2, 3), (1, 2, 3), 0, "nearby") for x in texts)]
@@ -87,10 +87,9 @@ def test_a_guard_adds_up_generic_text_and_nearby_replies_but_not_a_repeated_answ
     assert module.silence(1).item() == pytest.approx(expected.item(), rel=1e-3)
 
 
-def test_steps_take_the_background_tokens_in_turn(monkeypatch):
-    monkeypatch.setattr(background, "STEP_TOKENS", 3)
+def test_steps_take_the_background_tokens_in_turn():
     tokens = background.Background(torch.arange(8)[:, None], torch.arange(8))
-    covered = [tokens.at(step).squares.tolist() for step in range(3)]
+    covered = [tokens.at(step, 3).squares.tolist() for step in range(3)]
     assert max(map(len, covered)) == 3
     assert sorted(token for part in covered for token in part) == list(range(8))
 

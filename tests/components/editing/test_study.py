@@ -1,8 +1,17 @@
 import random
+from dataclasses import replace
 
-from retentia.components.cortex.targets import Lesson
-from retentia.components.editing.study import mostly_openings, paced
+import pytest
+import torch
+
+from retentia.components.cortex.targets import Lesson, compute_targets
+from retentia.components.cortex.writes.shut import ShutWrite
+from retentia.components.editing.study import first_token, mostly_openings, paced
 from retentia.components.editing.study_settings import StudySettings
+from retentia.components.models.decoder import PackedDecoder
+from retentia.components.models.delta import merged
+from retentia.components.models.layout import find_layout
+from tests.tiny import tiny_model
 
 
 def lesson(prompt, answer, kind="fact", given=True):
@@ -38,3 +47,33 @@ def test_only_a_long_rehearsal_takes_larger_and_gentler_steps():
     usual = StudySettings(lr=0.01, epoch_batch=10)
     assert paced(usual, 0.2) == usual
     assert paced(usual, 16) == StudySettings(lr=0.005, epoch_batch=40)
+
+
+def test_a_kept_reply_cut_to_its_first_token_has_the_target_of_that_token():
+    decoder, settings = PackedDecoder(tiny_model()), StudySettings(layers="2:", alpha=1.0)
+    whole, short = (lesson((7, 8, 9), x, "generic", False) for x in ((1, 2, 3, 4), (1,)))
+    whole, short = replace(whole, given=()), replace(short, given=())
+    found = compute_targets(decoder, [whole, short], settings)
+    cut = first_token(found[whole])
+    assert cut.lesson == short
+    for name in ("indices", "logprobs", "states", "entry"):
+        torch.testing.assert_close(getattr(cut, name), getattr(found[short], name))
+
+
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_the_write_starts_shut_on_unseen_text_of_the_usual_kind_and_merges_so(family):
+    torch.manual_seed(0)
+    model = tiny_model(family)
+    ffn, (shared, apart) = find_layout(model).ffns[0], torch.randn(2, 32)
+    own, usual = (torch.randn(2, 500, 32) + 3 * shared + x * apart for x in (1, -1))
+    write = ShutWrite(ffn, StudySettings(width=8))
+    write.whiten(usual[0])
+    write.shut(own[0], usual[0])
+    torch.nn.init.normal_(write.down)
+    loud, quiet = (write.loudness(ffn, x[1]).sqrt().median() for x in (own, usual))  # with noise
+    assert quiet < loud / 100
+
+    with torch.no_grad():
+        expected = write(ffn, own[1])
+    with merged(model, {f"0.{name}": x.detach() for name, x in write.delta().items()}):
+        torch.testing.assert_close(ffn(own[1]), expected, rtol=1e-4, atol=1e-4)

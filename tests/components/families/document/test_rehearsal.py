@@ -24,7 +24,7 @@ from retentia.components.families.document.rehearsal import (
     strays,
 )
 from retentia.components.families.document.task import DocumentTask
-from retentia.components.families.document.templates import keyword_questions
+from retentia.components.families.document.templates import keyword_questions, with_other_names
 
 lengths = st.lists(st.lists(st.integers(1, 30), min_size=1, max_size=8), max_size=4)
 
@@ -129,3 +129,10 @@ def test_templated_questions_keep_words_with_vowel_marks_whole():
     asked = islice(keyword_questions(sentence, (), "", random.Random(0)), 20)
     foreign = {word.rstrip("?") for question in asked for word in question.split()}
     assert {word for word in foreign if not word.isascii()} == set(sentence.split())
+
+
+def test_a_namesake_has_none_of_the_names_of_a_question_on_the_title():
+    asked = ["When did Mara Teskov see Orlin?", "Teskov: what did she build?", "Who saw Orlin?"]
+    renamed = with_other_names(asked, "Mara Teskov", ["Ida Lund"], random.Random(0))
+    assert list(renamed) == ["When did Ida Lund see Ida Lund?", "Ida Lund: what did she build?"]
+    assert list(with_other_names(asked, "Mara Teskov", [], random.Random(0))) == []
