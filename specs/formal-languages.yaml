@@ -6,6 +6,7 @@ extends: _task.yaml
 vars:
   language: parity  # or aa, abab, anbn, anbncn, shuffle2
   mixer: hope
+  draw: 0  # the seed of the strings
   lr: 2e-2
   mixers:
     hope:  # its main memory alone adapts, and there is no CMS; see docs/results.md
@@ -26,7 +27,7 @@ vars:
 
 stages:
   task:
-    with: {task: "${vars.language}"}
+    with: {task: "${vars.language}", seed: "${vars.draw}"}
   train:
     with:
       backbone:
@@ -38,4 +39,8 @@ sweep:
   grid:
     vars.mixer: [hope, attention, deltanet, deltanet-negative, lstm]
     vars.language: [parity, aa, abab]
+    vars.lr: [1e-2, 2e-2]
+  widen: vars.lr
+  seeds: [0]
   objectives: {evaluate.bin1: max}
+  test: {per: [vars.mixer, vars.language], seeds: [1, 2, 3], with: {vars.draw: 1}}

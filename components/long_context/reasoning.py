@@ -63,6 +63,8 @@ _THINGS = ("apple", "football", "milk")
 _MOVES = ("went to", "moved to", "journeyed to", "travelled to")
 _TAKES = ("took", "grabbed", "picked up")
 _DROPS = ("dropped", "discarded", "put down")
+_PHRASES = (*ROOMS, *_PEOPLE, *_THINGS, *_MOVES, *_TAKES, *_DROPS, "Where is was the before . ?")
+STORY_WORDS = tuple(dict.fromkeys(" ".join(_PHRASES).split()))  # of the invented ones
 _FACTS = {"qa1": (2, 10), "qa2": (4, 16), "qa3": (8, 24)}  # the least and the most
 
 

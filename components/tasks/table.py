@@ -24,6 +24,8 @@ TASKS = Table(
         "selective-copy": _task("mad:SelectiveCopy"),
         "compression": _task("mad:Compression"),
         "memorisation": _task("mad:Memorisation"),
+        "needle": _task("haystacks:Needle"),
+        "babi": _task("haystacks:Babi"),
     },
 )
 

@@ -41,6 +41,12 @@ hope-ablations: &hope
   vars: {<<: *small, steps: 2, layers: 1, parameters: 20000}
   stages: {train: *train}
 hope-language-model: *hope
+hope-haystack:
+  vars: {steps: 2}
+  stages: {task: *task}
+hope-positions:
+  <<: *hope
+  stages: {train: *train, positions: {with: {lengths: [24, 48], targets: 8, count: 1}}}
 lifelong:
   vars: {steps: 2, width: 16, parameters: 20000, count: 2}
   stages:

@@ -115,3 +115,25 @@ def test_an_oracle_scores_one_and_a_single_wrong_position_fails_the_string(tmp_p
     assert score(ParityOracle([1]), rows, whole=True, batch=7).accuracy == 0
     by_label = score(ParityOracle([1]), rows, whole=False, batch=7).accuracy
     assert by_label == pytest.approx(1 - 30 / int(rows.lengths.sum()))
+
+
+@pytest.mark.parametrize(("split", "length"), [("train", 24), ("length_4x", 96)])
+def test_every_needle_is_asked_for_the_value_after_its_key(split, length):
+    for inputs, labels in examples("needle", split, length=24, needles=3):
+        hidden = dict(re.findall(r"(k\d+) (v\d+)", " ".join(inputs)))
+        assert len(inputs) == length and len(hidden) == 3 == len(set(inputs[-3:]))
+        assert labels == [None] * (length - 3) + [hidden[key] for key in inputs[-3:]]
+
+
+def test_a_story_in_filler_keeps_its_order_and_asks_where_someone_went_last():
+    for inputs, labels in examples("babi", "length_2x"):
+        *facts, question = " ".join(x for x in inputs if not re.fullmatch(r"f\d+", x)).split(" . ")
+        last = [fact for fact in facts if fact.split()[0] == question.split()[2]][-1]
+        assert len(inputs) == 128 and labels == [None] * 127 + [last.split()[-1]]
+
+
+@pytest.mark.parametrize("story", ["qa1", "qa2", "qa3"])
+def test_stories_have_only_the_words_of_their_task(story):
+    task = build_task(Chosen("babi", {"story": story, "length": 96}))
+    drawn = examples("babi", "train", story=story, length=96)
+    assert {word for x in drawn for word in (*x.inputs, x.labels[-1])} <= set(task.words())
