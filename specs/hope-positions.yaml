@@ -9,5 +9,5 @@ stages:
     needs: {model: train}
     with: {text: "${vars.test_text}", lengths: [96, 256, 1024], count: 32}
 
-sweep:
+sweep:  # the inherited train.val_loss comes first, and so chooses each model's rate
   objectives: {positions.bits_per_byte_96: min, positions.bits_per_byte_1024: min}

@@ -125,11 +125,16 @@ def check_channels(ffn: FFN) -> None:
 
 
 @torch.no_grad()
-def check_shuts(ffn: FFN, editor: str) -> None:
-    """For the editors whose channels are keys, which must add nothing where they are negative."""
+def shuts(ffn: FFN) -> bool:
+    """Whether a channel adds nothing where its gate is far below zero."""
     matrices = read_matrices(ffn)
     shut = matrices["up_proj"].weight.new_full((1, 1), -64)
-    if activate(ffn, shut if "gate_proj" in matrices else None, shut).abs().item() > 1e-3:
+    return activate(ffn, shut if "gate_proj" in matrices else None, shut).abs().item() <= 1e-3
+
+
+def check_shuts(ffn: FFN, editor: str) -> None:
+    """For the editors whose channels are keys, which must add nothing where they are negative."""
+    if not shuts(ffn):
         raise ValueError(
             f"`{editor}` needs FFN channels that can be shut, and this model's activation is not "
             "zero for negative inputs. Use the editor structural or synaptic."

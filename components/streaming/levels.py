@@ -127,6 +127,8 @@ def offsets_added(levels: Levels, learned: Learned) -> Iterator[_Taps]:
             if rows := matrix.rows:
                 change = pad(change, (rows.start, output.shape[-1] - rows.stop))
             output = output + change
+        elif matrix.gain and module.training:  # FSDP needs a gradient for it on every worker
+            output = output + matrix.gain(output.new_zeros(1))
         if torch.is_grad_enabled():
             output = output if output.requires_grad else output.detach().requires_grad_()
             taps[name] = read, output

@@ -168,9 +168,9 @@ def _print_leaderboard(out: Console, form: str, state: RunState) -> None:
 
 def _ties(points: Sequence[Standing], objectives: Mapping[str, Direction]) -> dict[int, str]:
     """By first trial, for the points that the seeds' spread does not tell from the best."""
-    if len(objectives) != 1 or not points:
+    if not (objectives and points):
         return {}
-    (metric,), (best, *others) = objectives, ranked(points, objectives)
+    (metric, *_), (best, *others) = objectives, ranked(points, objectives)
     return {x.trials[0]: "ties with the best" for x in others if within_spread(x, best, metric)}
 
 

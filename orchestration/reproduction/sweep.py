@@ -39,7 +39,8 @@ def sweep_spec(state: RunState, folder: Folder) -> Data:
         given = (state.trials[point.trials[0]].planned.overrides for point in explored)
         rows = {repr(row): row for row in ([each[key] for key in keys] for each in given)}.values()
         grid = {key: [row[at] for row in rows] for at, key in enumerate(keys)}
-        sweep = {key: x for key, x in sweep.items() if key not in ("search", "grid", "zip")}
+        choosing = ("search", "grid", "zip", "widen")
+        sweep = {key: x for key, x in sweep.items() if key not in choosing}
         sweep |= {"grid": grid} | ({"zip": [keys]} if len(keys) > 1 else {})
         folder.note(f"The sweep lists the {len(rows)} points that finished for every seed.")
 
@@ -83,7 +84,7 @@ def _swept_overrides(trial: TrialState, sweep: Data) -> Data:
     """In the order in which a sweep applies them. The command line's are in its spec already."""
     planned = trial.planned
     keys = sorted(planned.swept.keys() & planned.overrides, key=lambda key: len(key_path(key)))
-    keys += sweep["test"]["with"] if planned.swept.get(PHASE) == "test" else ()
+    keys += sweep["test"].get("with", ()) if planned.swept.get(PHASE) == "test" else ()
     return {key: planned.overrides[key] for key in keys}
 
 

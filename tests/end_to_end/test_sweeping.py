@@ -26,6 +26,7 @@ def fit(ctx, data: Path, *, x: float, y: int, seed: int = 0, shift: float = 0):
 
 @stage
 def bowl(ctx, *, x: float, best: float, seed: int):
+    assert x != 13
     ctx.log({"loss": max(x / best, best / x) + seed / 10})
 
 @stage
@@ -148,6 +149,13 @@ def test_a_grid_widens_until_each_best_is_inside_and_is_tested_on_other_seeds(pr
     assert tested == [([x, x], [1, 4]) for x in (0.25, 8, 32)]
     for remark, best in (("best at the edge", "100"), ("ties with the best", "0.3")):
         assert [line.split()[1] for line in shown.splitlines() if remark in line] == [best]
+
+
+def test_a_widened_sweep_with_a_failed_point_is_reproduced_as_its_finished_points(project):
+    project.write("fair.yaml", FAIR)
+    sweep(project, "fair.yaml", "sweep.grid.vars.best=[1.0]", "sweep.grid.vars.x=[1.0, 13]", code=1)
+    project.call("reproduce", "last", "again")
+    assert "4 trials: 4 done" in sweep(project, "again/spec.yaml").stdout
 
 
 SEARCH = """

@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits, pad
 from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.whitening import Whitening
 from retentia.components.cortex.writes.structural import StructuralWrite, constant_reader
-from retentia.components.models.ffn import FFN
+from retentia.components.models.ffn import FFN, shuts
 
 _STEEPNESS = 2.5  # s over the logit, so that most other text lies where SiLU is next to 0
 _PENALTY = 2e-3  # on the classifier's squared weights, in whitened coordinates
@@ -27,9 +27,12 @@ class ShutWrite(StructuralWrite):
         super().__init__(ffn, settings)
         self.shared: Tensor | None  # [2K, d]: s in each row of G
         self.register_buffer("shared", None, persistent=False)
+        self._shuts = shuts(ffn)
 
     def shut(self, own: Tensor, usual: Tensor) -> None:
         """From the FFN's inputs in taught replies, [M, d], and on other text, [N, d]."""
+        if not self._shuts:  # a gate far below zero would only make it louder
+            return
         row = _STEEPNESS * fit_classifier(own.float(), usual.float()).to(self.down.device)
         gates = self.down.shape[1]
         self.shared = pad(row.expand(gates, -1), (0, 0, 0, len(self.gate_up) - gates))

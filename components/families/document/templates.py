@@ -184,16 +184,18 @@ def with_other_names(
     """The questions that have a name from `titles`, with one of `names` in place of each name."""
     named = content_words(titles)
     for question in questions if names else ():
-        own = proper_names(question)
+        own = proper_names(question, named)
         if any(content_words(name) & named for name in own):
             pattern = "|".join(map(whole, sorted(own, key=len, reverse=True)))
             yield re.sub(pattern, lambda _: draws.choice(names), question)
 
 
-def proper_names(question: str) -> list[str]:
-    """Its first word counts only if that is no question word."""
-    first, _, rest = question.partition(" ")
-    found = find_names(f"of {question if content_words(first) else rest}")
+def proper_names(question: str, known: frozenset[str] = frozenset()) -> list[str]:
+    """The first word of a sentence counts only if it is among the `known` content words."""
+    found = []
+    for sentence in re.split(r"(?<=\w\w[.:?!]) | - ", question):
+        first, _, rest = sentence.partition(" ")
+        found += find_names(f"of {sentence if content_words(first) & known else rest}")
     return [name for name in found if name[0].isupper() and content_words(name)]
 
 

@@ -70,6 +70,8 @@ def test_a_learned_rate_starts_at_a_tenth_and_is_trained_and_stored(tmp_path):
     logs = [x for name, x in model.named_parameters() if ".gains." in name]
     assert len(logs) == 2 * 2 * 3
     assert all(torch.autograd.grad(model(TOKENS, labels=TOKENS).loss, logs))
+    short = model.train()(TOKENS[:, :3], labels=TOKENS[:, :3]).loss  # no step of the slow level
+    assert len(torch.autograd.grad(short, logs)) == len(logs)  # or FSDP's workers would differ
     for log in logs:
         log.data += 0.5
     model.save_pretrained(tmp_path)

@@ -135,4 +135,7 @@ def test_a_namesake_has_none_of_the_names_of_a_question_on_the_title():
     asked = ["When did Mara Teskov see Orlin?", "Teskov: what did she build?", "Who saw Orlin?"]
     renamed = with_other_names(asked, "Mara Teskov", ["Ida Lund"], random.Random(0))
     assert list(renamed) == ["When did Ida Lund see Ida Lund?", "Ida Lund: what did she build?"]
+    framed = ["About Mara Teskov. Who is she?", "Name the bridge of Mara Teskov."]
+    renamed = with_other_names(framed, "Mara Teskov", ["Ida Lund"], random.Random(0))
+    assert list(renamed) == [x.replace("Mara Teskov", "Ida Lund") for x in framed]
     assert list(with_other_names(asked, "Mara Teskov", [], random.Random(0))) == []
