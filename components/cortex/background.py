@@ -17,8 +17,6 @@ from retentia.components.models.ffn import FFN
 from retentia.components.models.packing import Pack
 from retentia.components.training.tensor_cache import TensorCache
 
-MOST_TOKENS = 16_384  # no further pack is read beyond this, which bounds the memory
-
 
 @dataclass(frozen=True)
 class Background:
@@ -56,7 +54,7 @@ def collect_background(
         _guarded(x.lesson, openings) if settings.guard else range(len(x.lesson.student))
         for x in kept
     ]
-    return _collect(decoder, kept, spans, settings, cache)
+    return _collect(decoder, kept, spans, settings.background_tokens, settings, cache)
 
 
 def collect_replies(
@@ -67,22 +65,24 @@ def collect_replies(
 ) -> dict[int, Background]:
     """The background's counterpart: the tokens at which a taught answer is due."""
     taught = [target for target in targets if target.lesson.kind == "fact"]
-    return _collect(decoder, taught, [x.lesson.answer_positions for x in taught], settings, cache)
+    spans = [target.lesson.answer_positions for target in taught]
+    return _collect(decoder, taught, spans, settings.background_tokens // 2, settings, cache)
 
 
 def _collect(
     decoder: PackedDecoder,
     kept: list[Target],
     spans: list[range],
+    most: int,
     settings: CortexSettings,
     cache: TensorCache | None,
 ) -> dict[int, Background]:
     layers, limit = settings.written_layers(decoder.depth), pack_limit(settings, decoder.device)
     if cache is None or decoder.device.type != "cpu":  # on a GPU this pass is too quick to store
         cache = TensorCache()
-    read = partial(_read_background, decoder, kept, spans, layers, limit)
+    read = partial(_read_background, decoder, kept, spans, layers, limit, most)
     key = [(x.lesson.student, span.start, span.stop) for x, span in zip(kept, spans, strict=True)]
-    found = cache.get(read, "background", list(layers), limit, key)
+    found = cache.get(read, "background", list(layers), limit, most, key)
     return {
         layer: Background.of(found[x] for x in sorted(found) if x.startswith(f"{layer}."))
         for layer in (layers if found else ())
@@ -105,7 +105,12 @@ def _reply(lesson: Lesson) -> tuple[int, ...]:
 
 @torch.no_grad()
 def _read_background(
-    decoder: PackedDecoder, kept: list[Target], spans: list[range], layers: range, limit: int
+    decoder: PackedDecoder,
+    kept: list[Target],
+    spans: list[range],
+    layers: range,
+    limit: int,
+    most: int,  # tokens, beyond which no further pack is read
 ) -> dict[str, Tensor]:
     """The tensors of each layer's `Background` in turn, as `LAYER.0`, `LAYER.1` and so on."""
     packs = decoder.packs([target.lesson.student for target in kept], limit)
@@ -114,7 +119,7 @@ def _read_background(
     parts: dict[int, list[list[Tensor]]] = {layer: [] for layer in layers}
     count = 0
     for pack in packs:
-        if count >= MOST_TOKENS:
+        if count >= most:
             break
         pairs = zip(pack.members, pack.nodes, strict=True)
         rows = torch.cat([nodes[list(spans[member])] for member, nodes in pairs]).unique()

@@ -105,7 +105,8 @@ class CortexSettings(Settings):
     """
 
     reseed: ClassVar[bool] = True  # each edit draws a seed, so that no two writes start alike
-    silence_tokens: ClassVar[int] = 1024  # of the background, that one step's penalty covers
+    background_tokens: ClassVar[int] = 16_384  # about the most, which bounds the memory
+    silence_tokens: ClassVar[int] = 1024  # of those, that one step's penalty covers
 
     write: str = "structural"
     width: Count = 32

@@ -27,14 +27,15 @@ class StudySettings(EditorDefaults):
             batch grows as their square root, and the rate falls as their fourth root.
     """
 
-    silence_tokens: ClassVar[int] = 384
+    background_tokens: ClassVar[int] = 80_000
+    silence_tokens: ClassVar[int] = 512
 
     write: str = "retentia.components.cortex.writes.shut:ShutWrite"
     width: Count = 512
     layers: str = "90%:"
     init: Literal["linear", "sample", "copy", "answers"] = "linear"
-    noise: Weight = 0.6
-    silence: Weight = 3.0
+    noise: Weight = 0.35
+    silence: Weight = 7.0
     guard: bool = False
     epochs: Count | None = 3
     epoch_batch: Count = 24

@@ -15,11 +15,11 @@ from retentia.components.cortex.whitening import Whitening
 from retentia.components.cortex.writes.structural import StructuralWrite, constant_reader
 from retentia.components.models.ffn import FFN, shuts
 
-_STEEPNESS = 2.5  # s over the logit, so that most other text lies where SiLU is next to 0
-_PENALTY = 2e-3  # on the classifier's squared weights, in whitened coordinates
+_CAUTION = 1.5  # is taken off the logit, since training tends to open the gates
+_PENALTY = 5e-4  # on the classifier's squared weights, in whitened coordinates
 _ITERATIONS = 40
 # G' must be able to outweigh s, and D meets larger features than in a write that is not shut.
-_GATE_PACE, _DOWN_PACE = 3.0, 1 / 6
+_GATE_PACE, _DOWN_PACE = 1.5, 2 / 3
 
 
 class ShutWrite(StructuralWrite):
@@ -33,7 +33,7 @@ class ShutWrite(StructuralWrite):
         """From the FFN's inputs in taught replies, [M, d], and on other text, [N, d]."""
         if not self._shuts:  # a gate far below zero would only make it louder
             return
-        row = _STEEPNESS * fit_classifier(own.float(), usual.float()).to(self.down.device)
+        row = fit_classifier(own.float(), usual.float()).to(self.down.device)
         gates = self.down.shape[1]
         self.shared = pad(row.expand(gates, -1), (0, 0, 0, len(self.gate_up) - gates))
         self.gains[:gates] *= _GATE_PACE
@@ -68,4 +68,6 @@ def fit_classifier(own: Tensor, usual: Tensor) -> Tensor:
 
     optimizer.step(loss)
     row = whiten.fold(weights[None])[0]
-    return row + (bias - row.dot(mean)) * constant_reader(inputs.T @ inputs / len(inputs), mean)
+    return row + (bias - _CAUTION - row.dot(mean)) * constant_reader(
+        inputs.T @ inputs / len(inputs), mean
+    )
