@@ -30,6 +30,7 @@ from retentia.components.models.manifest import (
 from retentia.components.models.own_models import register_own_model, restore_continuum
 from retentia.components.models.placement import connect, device_map, first_card
 from retentia.components.models.precision import Stored, choose_dtype
+from retentia.components.models.quick_linear import quicken
 
 BASE = "base"
 WHOLE = "whole."  # opens the names in a delta that replaces the weights, as full training leaves
@@ -56,7 +57,9 @@ def _load_unpadded(folder: Path, device: str, dtype: Stored) -> PreTrainedModel:
 
 def _load_merged(folder: Path, manifest: Manifest, device: str, dtype: Stored) -> PreTrainedModel:
     if manifest.kind != "edited":
-        return _load_weights(original_weights(folder), device, dtype, trusted=manifest.trained)
+        model = _load_weights(original_weights(folder), device, dtype, trusted=manifest.trained)
+        quicken(model)
+        return model
     if not _is_one_model(manifest):
         raise ValueError(
             "This model was edited with `protocol: single`, so it is a separate model for each "
