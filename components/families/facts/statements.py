@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from retentia.components.data.attributes import SUBJECT, Gist, gist, with_placeholder
-from retentia.components.data.clauses import Gap, find_gaps
+from retentia.components.data.gaps import Gap, find_gaps
 from retentia.components.data.matching import holds, words
 from retentia.components.data.records import Record, normalised
 from retentia.components.data.wording import (

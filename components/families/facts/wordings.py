@@ -11,7 +11,7 @@ from itertools import islice
 
 from lemminflect import getAllLemmas
 
-from retentia.components.data.clauses import Gap, find_gaps
+from retentia.components.data.gaps import Gap, find_gaps
 from retentia.components.data.matching import holds
 from retentia.components.data.records import Record
 from retentia.components.data.wording import content_words, whole

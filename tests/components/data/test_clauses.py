@@ -4,7 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from retentia.components.data.clauses import find_gaps, has_unclear_pronoun
+from retentia.components.data.clauses import has_unclear_pronoun
+from retentia.components.data.gaps import find_gaps
 from retentia.components.data.matching import words
 
 ASKED = {

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from retentia.components.data.clauses import find_gaps
+from retentia.components.data.gaps import find_gaps
 from retentia.components.data.matching import holds
 from retentia.components.data.records import Record
 from retentia.components.families.facts.wordings import stated_wordings
