@@ -1,6 +1,7 @@
 # The three papers in one graph. Small Transformer and Hope models, with vanilla and SimpleHC
 # residuals, are pretrained on biographies and then edited in sequence, with Cortex and with a CMS.
-# Each editor's option is chosen on other people than it is tested on. Run: retentia sweep lifelong
+# Each editor's option is chosen by CR and RR, on other people and another seed than it is tested on.
+# Run: retentia sweep lifelong
 name: lifelong
 extends: _language-model.yaml
 without: [vars.text, stages.corpus]
@@ -23,8 +24,8 @@ vars:
   editor: cortex
   editors:  # the candidates for each
     cortex:
-      - {name: structural, options: {layers: all, width: 16, steps: 100, init: linear, guard: false}}
-      - {name: structural, options: {layers: all, width: 16, steps: 40, init: linear, guard: false}}
+      - {name: structural, options: {layers: all, width: 16, steps: 100}}
+      - {name: structural, options: {layers: all, width: 16, steps: 40}}
       - {name: structural, options: {layers: all, width: 16, steps: 20}}
     cms:
       - {name: cms, options: {layers: all, rate: 1.6}}
@@ -83,6 +84,10 @@ stages:
     needs: {before: train, after: edit, edits: facts}
     with: {probe: null, reply_tokens: 1, dtype: float32}
     resources: {cpu: 1}
+  objective:
+    uses: eval.mean
+    needs: {scores: evaluate}
+    with: {metrics: [cr, rr], kind: harmonic}
 
 sweep:
   grid:
@@ -90,8 +95,10 @@ sweep:
     vars.residual: [vanilla, simplehc]
     vars.editor: [cortex, cms]
     vars.choice: [0, 1, 2]
-  objectives: {evaluate.cr: max}
+  seeds: [0]
+  objectives: {objective.mean: max, evaluate.cr: max, evaluate.rr: max}
   test:
+    seeds: [1, 2, 3]
     per: [vars.architecture, vars.residual, vars.editor]
     with:
       vars.offset: ${vars.test.offset}

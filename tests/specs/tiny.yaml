@@ -53,6 +53,7 @@ lifelong:
     corpus: {with: {size: 20000, vocabulary: 300}}
     train: *train
     rehearse: *rehearse
+    objective: {with: {metrics: [updated_efficacy]}}
 long-context:
   vars: {lengths: [384], count: 1}
 long-sequence:
