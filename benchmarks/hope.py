@@ -41,13 +41,16 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 Sizes = argparse.Namespace
 
 
-def ours(sizes: Sizes, mixer: str, cms: bool = False, **options: object) -> RetentiaForCausalLM:
+def ours(
+    sizes: Sizes, mixer: str, cms: bool = False, learn_rate: bool = True, **options: object
+) -> RetentiaForCausalLM:
+    levels = Chosen("cms", {"periods": sizes.periods, "learn_rate": learn_rate})
     chunk = {} if mixer == "attention" else {"chunk": sizes.chunk}
     architecture = Architecture(
         sizes.width,
         sizes.layers,
         mixer=Chosen(mixer, {"heads": sizes.heads, **chunk, **options}),
-        channel=Chosen("cms", {"periods": sizes.periods}) if cms else Chosen("swiglu"),
+        channel=levels if cms else Chosen("swiglu"),
     )
     return build_model(architecture, VOCABULARY).to(DEVICE)
 
@@ -182,7 +185,7 @@ def released_model_class(folder: str) -> Any:
 
 
 def release(sizes: Sizes) -> None:
-    new = ours(sizes, "hope", True)
+    new = ours(sizes, "hope", True, learn_rate=False)  # as in that release
     fields = new.config.to_dict() | {"format": 1}
     fields["channel"] = {"name": "cms", "options": {"periods": sizes.periods}}
     with tempfile.TemporaryDirectory() as folder:

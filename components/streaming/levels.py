@@ -122,8 +122,9 @@ def offsets_added(levels: Levels, learned: Learned) -> Iterator[_Taps]:
         read = _part(inputs[0], matrix.columns)
         if (offset := learned.get(f"offset.{name}")) is not None:
             with torch.autocast(offset.device.type, enabled=False):
-                change = (read.to(offset.dtype) @ offset.mT).to(output.dtype)
-            change = matrix.gain(change) if matrix.gain else change
+                scaled = read.to(offset.dtype)  # and not the output, which would then be kept too
+                scaled = matrix.gain(scaled) if matrix.gain else scaled
+                change = (scaled @ offset.mT).to(output.dtype)
             if rows := matrix.rows:
                 change = pad(change, (rows.start, output.shape[-1] - rows.stop))
             output = output + change
