@@ -30,7 +30,8 @@ from retentia.kernels.runtime.verification import TOLERANCES, KernelFallbackWarn
 ON_GPU = torch.cuda.is_available()
 DEVICE = torch.device("cuda" if ON_GPU else "cpu")
 READY = "ready to time"
-_PACKAGES = {"retrieval": "rank_bm25", "deep-distillation": "requests"}  # beyond those for training
+# Beyond those for training.
+_PACKAGES = {"retrieval": ["rank_bm25"], "deep-distillation": ["requests", "lemminflect"]}
 
 Row = dict[str, Any]
 Checks = Iterator[tuple[str, Callable[[], Row]]]  # each raises, or returns its figures
@@ -110,6 +111,7 @@ def check_tests(folder: str) -> Checks:
 
     def run() -> Row:
         chosen = "not interpreted and not test_compilation and not test_traffic"
+        chosen += " and not checked_once_and_used"  # these run in Triton's interpreter too
         command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
         done = subprocess.run(
             [*command, "-k", chosen, f"tests/kernels/{folder}"],
@@ -135,8 +137,8 @@ def check_editors(share: str) -> Checks:
     from retentia.components.models.generation import Request, generate
 
     def run(name: str, scratch: Path) -> Row:
-        if name in _PACKAGES and not find_spec(_PACKAGES[name]):
-            return {"skipped": f"It needs the package {_PACKAGES[name]}."}
+        if missing := [x for x in _PACKAGES.get(name, ()) if not find_spec(x)]:
+            return {"skipped": f"It needs the package {missing[0]}."}
         editor, inventor = editing.build(name, "small" if ON_GPU else "tiny", scratch)
         model, case = editor.bench.model, inventor.case(0)
         prompt = [encode_prompt(editor.bench.tokenizer, Chat.of(case.fact.question))]

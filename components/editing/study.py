@@ -58,8 +58,7 @@ def paced(settings: CortexSettings, size: float) -> CortexSettings:
     """For a rehearsal of `size` times the usual, over whose steps the noise would add up."""
     growth = max(1.0, size) ** 0.5
     batch = round(settings.epoch_batch * growth)
-    epochs = settings.epochs and round(settings.epochs * growth**0.5)
-    return replace(settings, epochs=epochs, epoch_batch=batch, lr=settings.lr / growth**0.5)
+    return replace(settings, epoch_batch=batch, lr=settings.lr / growth**0.5)
 
 
 def mostly_openings(lessons: Sequence[Lesson], readings: int, tokens: int) -> list[Lesson]:

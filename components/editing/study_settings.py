@@ -23,9 +23,8 @@ class StudySettings(EditorDefaults):
         opening_tokens: How far the others are read beyond what it shares with another answer.
         kept_whole: The share of generic replies that the steps read beyond their first token.
             The classifier and `silence` cover the others too.
-        paced_for: The document's examples that `lr`, `epochs` and `epoch_batch` are meant for.
-            With more, the batch grows as their square root. As their fourth root, the rate falls
-            and the epochs grow.
+        paced_for: The document's examples that `lr` and `epoch_batch` are meant for. With more, the
+            batch grows as their square root, and the rate falls as their fourth root.
     """
 
     background_tokens: ClassVar[int] = 80_000

@@ -14,6 +14,7 @@ from retentia.kernels.structural.reference import reference_branch, unfused_bran
 Backend = Literal["auto", "pytorch", "triton"]
 
 _NAMES = ("x", "residual", "gate", "up", "down", "scale")
+_MOST_CHANNELS = 256
 
 
 def structural_branch(
@@ -34,8 +35,7 @@ def structural_branch(
 
     Several writes are one call: join their `gate` and `up` along dimension 0, and `down` along 1.
     The Triton path has no second derivatives, and compiles again when k passes 16, 32 and 64. It
-    spreads only tokens over programs, so with few tokens and k in the hundreds PyTorch may be
-    faster.
+    spreads only tokens over programs, so for k above 256 "auto" takes PyTorch, which is faster.
 
     Args:
         x: [..., d], the FFN's input.
@@ -83,7 +83,7 @@ class _Variant(NamedTuple):
 def _kernel_passes(
     x: Tensor, up: Tensor, tensors: tuple[Tensor | None, ...], activation: str
 ) -> bool:
-    if not verification.triton_runs_on(x.device):
+    if len(up) > _MOST_CHANNELS or not verification.triton_runs_on(x.device):
         return False
     from retentia.kernels.structural.fused import size_class
 

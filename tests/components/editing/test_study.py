@@ -43,10 +43,10 @@ def test_what_a_teacher_gives_or_is_to_be_kept_stays_whole():
     assert mostly_openings(lessons, readings=1, tokens=1) == lessons
 
 
-def test_only_a_long_rehearsal_takes_more_epochs_of_larger_and_gentler_steps():
-    usual = StudySettings(lr=0.01, epochs=2, epoch_batch=10)
+def test_only_a_long_rehearsal_takes_larger_and_gentler_steps():
+    usual = StudySettings(lr=0.01, epoch_batch=10)
     assert paced(usual, 0.2) == usual
-    assert paced(usual, 16) == StudySettings(lr=0.005, epochs=4, epoch_batch=40)
+    assert paced(usual, 16) == StudySettings(lr=0.005, epoch_batch=40)
 
 
 def test_a_kept_reply_cut_to_its_first_token_has_the_target_of_that_token():
