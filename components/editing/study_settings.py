@@ -15,7 +15,7 @@ class StudySettings(EditorDefaults):
     cheap. Their states are held in memory. Unlike the paper, it reads most examples only as far as
     it takes to tell their answer from the others, which is what is hardest to learn. And all of its
     gates start from one classifier, which tells the tokens of a taught reply from other text, so
-    that the write leaves other replies alone.
+    that the write changes other replies less.
 
     Args:
         width: New channels per layer.

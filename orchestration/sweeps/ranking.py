@@ -5,7 +5,7 @@ import math
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from retentia.orchestration.errors import suggest
 from retentia.orchestration.store.events import Direction
@@ -108,13 +108,11 @@ def at_an_edge(
 
 def within_spread(one: Standing, other: Standing, metric: str) -> bool:
     """Whether the means differ by no more than single runs of the two usually do."""
-    means, spreads = (
-        [f(x, metric) for x in (one, other)] for f in (Standing.mean, Standing.spread)
-    )
-    if None in spreads:
+    first, second = one.spread(metric), other.spread(metric)
+    if first is None or second is None:
         return False
-    first, second = cast(list[float], means)
-    return abs(first - second) <= math.hypot(*cast(list[float], spreads))
+    gap = statistics.fmean(one.scores(metric)) - statistics.fmean(other.scores(metric))
+    return abs(gap) <= math.hypot(first, second)
 
 
 def missing_metric(state: RunState, name: str) -> str:

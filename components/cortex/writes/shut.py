@@ -3,7 +3,7 @@
     G x = s·x + G' x,   where s·x is the logit of "this token belongs to a taught reply"
 
 Trained from a random start, a wide write stays half open everywhere, and its small changes add up
-in any long reply. The one vector s has few weights to fit, so it holds on text that it never saw.
+in any long reply. The one vector s has few weights to fit, so it carries over to unseen text.
 """
 
 import torch
@@ -12,7 +12,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits, pad
 
 from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.whitening import Whitening
-from retentia.components.cortex.writes.structural import StructuralWrite, constant_reader
+from retentia.components.cortex.writes.structural import (
+    StructuralWrite,
+    constant_reader,
+    second_moments,
+)
 from retentia.components.models.ffn import FFN, shuts
 
 _CAUTION = 1.5  # is taken off the logit, since training tends to open the gates
@@ -68,6 +72,5 @@ def fit_classifier(own: Tensor, usual: Tensor) -> Tensor:
 
     optimizer.step(loss)
     row = whiten.fold(weights[None])[0]
-    return row + (bias - _CAUTION - row.dot(mean)) * constant_reader(
-        inputs.T @ inputs / len(inputs), mean
-    )
+    constant = constant_reader(second_moments(inputs), mean)
+    return row + (bias - _CAUTION - row.dot(mean)) * constant

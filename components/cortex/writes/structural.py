@@ -73,7 +73,7 @@ class StructuralWrite(nn.Module):
         W ∝ (C / c + ridge · I)^(-1/2), where C holds the second moments and c is its mean
         eigenvalue. W brings the inputs to unit scale, and is folded into the delta.
         """
-        values, vectors = torch.linalg.eigh(_moments(inputs))
+        values, vectors = torch.linalg.eigh(second_moments(inputs))
         factors = (values.clamp(min=0) / values.mean() + _RIDGE).rsqrt()
         factors *= (values * factors.square()).mean().rsqrt()
         self.gate_up.data /= _PACE
@@ -90,7 +90,7 @@ class StructuralWrite(nn.Module):
         is about 1 at every input, so it serves as the bias that an FFN lacks. From now on a row
         trains its weights on W x and on c·x, and D trains in units of the stream.
         """
-        hidden, moments = own.shape[1], _moments(background.inputs)
+        hidden, moments = own.shape[1], second_moments(background.inputs)
         basis = torch.eye(hidden).to(own)
         if self.whitens:
             values, vectors = torch.linalg.eigh(moments)
@@ -98,7 +98,7 @@ class StructuralWrite(nn.Module):
         basis *= _KEY_PACE / hidden**0.5 / (own @ basis).norm(dim=1).median()
         share = len(own) / (len(own) + len(background.inputs))
         mean = background.inputs.float().mean(dim=0).lerp(own.mean(dim=0), share)
-        constant = constant_reader(moments.lerp(_moments(own), share), mean)
+        constant = constant_reader(moments.lerp(second_moments(own), share), mean)
 
         keys = (shares @ own @ basis).repeat(self.separate or 1, 1)  # [K, d]
         ones = torch.ones_like(keys[:, :1])
@@ -171,5 +171,5 @@ def constant_reader(moments: Tensor, mean: Tensor) -> Tensor:
     return torch.linalg.solve(moments + ridge * torch.eye(len(mean)).to(moments), mean)
 
 
-def _moments(inputs: Tensor) -> Tensor:
+def second_moments(inputs: Tensor) -> Tensor:
     return inputs.float().T @ inputs.float() / len(inputs)
