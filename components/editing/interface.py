@@ -42,6 +42,7 @@ class Bench:
     hypernetwork: Path | None = None  # the output of edit.hypernetwork
     generic: tuple[Example, ...] = ()  # all of the rehearsal's generic examples
     cache: TensorCache = field(default_factory=TensorCache)  # of what the original model gives
+    sequential: bool = False  # whether each edit is made on top of the earlier ones
 
 
 @dataclass(frozen=True)

@@ -10,22 +10,21 @@ same few words. It would reach the replies of later turns too, and so it is tied
 special token, which decoding drops. An earlier turn comes back as text, and is read with no marker.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate, compress, islice
+from itertools import accumulate, islice
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import cosine_similarity, cross_entropy, normalize, pad
-from transformers import PreTrainedTokenizerBase
+from torch.nn.functional import cross_entropy, normalize, pad
 
 from retentia.components.data.examples import Example, encode_example
 from retentia.components.data.records import normalised
+from retentia.components.editing.cue import CUE_PROMPTS, Directions, choose_cue
 from retentia.components.editing.interface import Bench, Case, Change, Editor
 from retentia.components.editing.recite_keys import (
     NONE,
@@ -36,7 +35,6 @@ from retentia.components.editing.recite_keys import (
     whitening,
 )
 from retentia.components.editing.recite_settings import ReciteSettings
-from retentia.components.models.chat import end_tokens
 from retentia.components.models.context import check_window
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.ffn import FFN, check_shuts, read_matrices
@@ -51,19 +49,7 @@ _OWN_SHARE = 0.1  # of the taught examples' tokens, at which no answer may open 
 _OWN_LEAST = 1024  # such tokens, where that share would be fewer
 _INSIDE = 256  # states within an edit's replies that later edits are given
 
-_CUES = 64  # special tokens that are tried
-_CUE_PROMPTS = 16
-# Servers act on these by their names: they end a reply, call a tool, or stand for media.
-_RESERVED = re.compile(
-    r"(?i)end|eo[a-z]\b|fim|\|repo|reponame|sep|pad|tool|call|python|image|vi[sd]|audio"
-)
 _LENIENCE = 2.0  # is added at the cue, so that an answer opens wherever its gate did
-
-_ROWS = 256  # logits are held for this many tokens at a time
-_DIRECTION_RIDGE = 1e-3
-_LOUD = 1e3  # beside this, the final norm's epsilon is nothing
-_DIRECTION_STEPS = 30
-_CERTAIN = 0.01  # the loss at which a direction is left as it is
 
 _MARKER_STEPS = 150
 _MARKER_LR = 0.03
@@ -243,78 +229,6 @@ def _others(reading: Reading, cue: int, share: float) -> Tensor:
     return reading.inputs[chosen]
 
 
-class Directions:
-    """(e_t − ē) C⁻¹ for the output embeddings e, which raises other tokens least on average."""
-
-    @torch.no_grad()
-    def __init__(self, decoder: PackedDecoder) -> None:
-        self._decoder, layout = decoder, decoder.layout
-        axes = torch.eye(layout.head.in_features, device=decoder.device, dtype=decoder.model.dtype)
-        self._norm = (layout.norm(_LOUD * axes) - layout.norm(0 * axes)).float()  # [d, d]
-        covariance = self._norm @ layout.head.weight.float().T.cov() @ self._norm.T
-        covariance.diagonal().add_(_DIRECTION_RIDGE * covariance.diagonal().mean())
-        self._inverse = covariance.cpu().inverse().to(covariance)
-        self._mean = layout.head.weight.float().mean(dim=0)
-
-    def of(self, tokens: Tensor) -> Tensor:
-        """[k, d], of unit length."""
-        distinct, places = tokens.unique(return_inverse=True)
-        return torch.cat([self._refined(some) for some in distinct.split(_ROWS)])[places]
-
-    def are_certain(self, tokens: Tensor) -> Tensor:
-        """[k]. Tokens that were never trained are too like each other to be written for sure."""
-        logits = self._decoder.logits((_LOUD * self.of(tokens)).to(self._decoder.model.dtype))
-        return cross_entropy(logits, tokens, reduction="none") <= _CERTAIN
-
-    def _refined(self, tokens: Tensor) -> Tensor:
-        """Where a like token would come close, gradient steps tell the two apart."""
-        centred = self._decoder.layout.head.weight[tokens].float() - self._mean
-        directions = normalize(centred @ self._norm.T @ self._inverse)
-        waiting = torch.arange(len(tokens), device=tokens.device)
-        for _ in range(_DIRECTION_STEPS):
-            with torch.enable_grad():
-                moving = directions[waiting].requires_grad_()
-                logits = self._decoder.logits((_LOUD * moving).to(self._decoder.model.dtype))
-                losses = cross_entropy(logits, tokens[waiting], reduction="none")
-                (gradient,) = torch.autograd.grad(losses.sum(), moving)
-            unsure = losses > _CERTAIN
-            if not len(waiting := waiting[unsure]):
-                break
-            directions[waiting] = normalize(directions[waiting] - 0.1 * normalize(gradient[unsure]))
-        return directions
-
-
-def choose_cue(
-    reader: Reader,
-    directions: Directions,
-    tokenizer: PreTrainedTokenizerBase,
-    prompts: Sequence[tuple[int, ...]],
-) -> int:
-    """A special token that has no use in a chat, and whose state shows most of the question.
-
-    Failing that it is any special token that ends no reply, or else a tab.
-    """
-    decoder, template = reader.decoder, str(tokenizer.chat_template)
-    ends, size = end_tokens(decoder.model, tokenizer), decoder.layout.head.out_features
-    names = {n: x.content for n, x in tokenizer.added_tokens_decoder.items() if x.special}
-    if not (special := [n for n in names if n < size and n not in ends][:_CUES]):
-        return tokenizer.encode("\t", add_special_tokens=False)[-1]
-    are_certain = directions.are_certain(torch.tensor(special, device=decoder.device)).tolist()
-    certain = list(compress(special, are_certain))
-    spare = [n for n in certain if names[n] not in template and not _RESERVED.search(names[n])]
-    tokens = spare or certain or special
-    exchanges = [Exchange(prompt, (token, token)) for token in tokens for prompt in prompts]
-    states = {
-        member: reading.inputs[nodes]  # [2, d]: where the prompt ends, and at the token
-        for reading in reader.read(exchanges)
-        for member, nodes in zip(reading.pack.members, reading.due, strict=True)
-    }
-    both = torch.stack([states[n] for n in sorted(states)]).unflatten(0, (len(tokens), -1))
-    before, after = (both - both.mean(dim=1, keepdim=True)).unbind(2)
-    likeness = cosine_similarity(before, after, dim=-1)
-    return tokens[int(likeness.mean(dim=1).argmax())]
-
-
 def fit_marker(
     reader: Reader,
     taught: Passages,
@@ -460,8 +374,8 @@ class Recite(Editor):
 
     @cached_property
     def _cue(self) -> int:
-        prompts = [self._exchange(x).prompt for x in self.bench.generic[:_CUE_PROMPTS]]
-        return choose_cue(self._reader, self._directions, self.bench.tokenizer, prompts)
+        prompts = [self._exchange(x).prompt for x in self.bench.generic[:CUE_PROMPTS]]
+        return choose_cue(self.decoder, self._directions, self.bench.tokenizer, prompts)
 
     def _read_kept(self, examples: Sequence[Example]) -> list[Reading]:
         """Each with its own reply, and with the cue in that reply's place."""

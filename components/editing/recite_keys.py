@@ -45,6 +45,7 @@ class FitSettings:
     alone: float = 0.0  # the weight of a loss that keeps the losing keys shut
     caution: float = 1.0  # the weight of an input that no key is to win
     shared: bool = False  # all keys get one more vector, which soon learns where none is due
+    alike: bool = False  # the keys all write the same, so any of them may win an input
 
 
 class Fit(NamedTuple):
@@ -61,7 +62,7 @@ def fit_competing_keys(
     """`earlier` [e, d] are the keys 0 to e − 1, which compete but stay as they are."""
     inputs, first = torch.cat([problem.inputs, problem.negatives]), len(earlier)
     owners = pad(problem.owners, (0, len(problem.negatives)), value=NONE)
-    constant, veto = _levels(problem)
+    constant, veto = levels(problem.inputs, problem.negatives, problem.veto)
     centring = torch.eye(len(veto), device=veto.device) - torch.outer(constant, inputs.mean(dim=0))
     basis = centring @ whitening(inputs)  # [d, d]
     white, level, vetoed = inputs @ basis, inputs @ constant, inputs @ veto
@@ -92,7 +93,12 @@ def fit_competing_keys(
                 offsets = torch.outer(level[rows], biases) + vetoed[rows, None]
                 logits = torch.addmm(offsets, blurred, (weights + shared).T)
                 logits = torch.cat([pad(inputs[rows] @ earlier.T, (1, 0)), logits], dim=1)
-                losses = _losses(logits, owners[rows, None] - NONE, settings.alone)
+                winners = owners[rows, None] - NONE
+                losses = (
+                    _opening_losses(logits[:, 1:], winners[:, 0] > 0)
+                    if settings.alike
+                    else _losses(logits, winners, settings.alone)
+                )
                 loss = (counts[rows] * losses).mean()
             optimizer.zero_grad()
             loss.backward()
@@ -115,12 +121,16 @@ def _losses(logits: Tensor, winners: Tensor, alone: float) -> Tensor:
     return (softplus(others - logits.gather(1, winners)) + alone * others.relu())[:, 0]
 
 
-def _levels(problem: Problem) -> tuple[Tensor, Tensor]:
+def _opening_losses(logits: Tensor, is_due: Tensor) -> Tensor:
+    return softplus(torch.where(is_due, -logits.amax(dim=1), logits.logsumexp(dim=1)))
+
+
+def levels(inputs: Tensor, negatives: Tensor, veto: float) -> tuple[Tensor, Tensor]:
     """By least squares: c, and v with v·x = 0 on the inputs and −veto on the negatives."""
-    kinds = (problem.inputs, problem.negatives)
+    kinds = (inputs, negatives)
     inverse = _power(torch.add(*(x.T @ x / len(x) for x in kinds)), -1, _REGRESSION_RIDGE)
-    competing, negatives = (inverse @ x.mean(dim=0) for x in kinds)
-    return competing + negatives, -problem.veto * negatives
+    own, others = (inverse @ x.mean(dim=0) for x in kinds)
+    return own + others, -veto * others
 
 
 def _power(moments: Tensor, exponent: float, ridge: float) -> Tensor:

@@ -5,14 +5,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import cast
 
 import torch
 
 from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Lesson, Target
+from retentia.components.data.examples import Example
 from retentia.components.editing.cortex import Cortex
-from retentia.components.editing.interface import Case
+from retentia.components.editing.cued import Cue, distil_behind
+from retentia.components.editing.interface import Case, Change
 from retentia.components.editing.study_settings import StudySettings
+from retentia.components.models.delta import Delta
 from retentia.components.models.memory import free_bytes
 from retentia.components.models.packing import shared_length
 
@@ -21,6 +25,26 @@ Tokens = tuple[int, ...]
 
 class Study(Cortex):
     settings: StudySettings
+
+    def edit(self, cases: Sequence[Case], generic: Sequence[Example]) -> Change:
+        delta = self._behind_a_cue(cases, generic)
+        self.bench.reporter.log({"cued": delta is not None})
+        return super().edit(cases, generic) if delta is None else Change.added(delta)
+
+    def _behind_a_cue(self, cases: Sequence[Case], generic: Sequence[Example]) -> Delta | None:
+        """In a sequence, an earlier edit's gate would open for a later one's questions too."""
+        bench, settings = self.bench, cast(StudySettings, self.settings_for(cases))
+        if not settings.cue or settings.attention or bench.sequential:
+            return None
+        own = self.own_lessons(cases)
+        taught = [x for x in own if x.kind == "fact"]
+        kept = [*map(self.lesson, generic), *(x for x in own if x.kind != "fact")]
+        cue = Cue.find(bench, self.decoder, self.layers, kept) if taught and kept else None
+        return distil_behind(cue, bench, self.decoder, taught, kept, settings) if cue else None
+
+    def original_targets(self) -> dict[Example, Target]:
+        """Only a sequence reads them more than once."""
+        return super().original_targets() if self.bench.sequential else {}
 
     def own_lessons(self, cases: Sequence[Case]) -> list[Lesson]:
         lessons, settings = super().own_lessons(cases), self.settings

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from retentia.components.cortex.settings import EditorDefaults
-from retentia.components.naming import Count, Share, Weight
+from retentia.components.naming import Count, Finite, Share, Weight
 
 
 @dataclass(frozen=True)
@@ -13,16 +13,26 @@ class StudySettings(EditorDefaults):
 
     The write is wide and in the last layers, so that the layers below are read once and an epoch is
     cheap. Their states are held in memory. Unlike the paper, it reads most examples only as far as
-    it takes to tell their answer from the others, which is what is hardest to learn. And all of its
-    gates start from one classifier, which tells the tokens of a taught reply from other text, so
-    that the write changes other replies less.
+    it takes to tell their answer from the others, which is what is hardest to learn.
+
+    And it decides once for each reply. Where a prompt asks for what was taught, a gate writes the
+    cue, a special token that decoding drops. The write acts only behind that, and any other reply
+    stays the original's. The metric `cued` says whether an edit works so. It cannot in a sequence,
+    with `attention`, from the first layer on, in a mixture of experts, behind a norm on the FFN's
+    output, or in a model that has no special token to spare or that writes a cue already. There the
+    write decides at each token, from one classifier and `silence`, and changes other replies more.
 
     Args:
         width: New channels per layer.
         readings: How many of a given answer's examples are read to its end. Null for all.
         opening_tokens: How far the others are read beyond what it shares with another answer.
-        kept_whole: The share of generic replies that the steps read beyond their first token.
-            The classifier and `silence` cover the others too.
+        cue: Whether to decide once for each reply, where that can be done.
+        threshold: The logit above which the gate writes the cue. Lower reaches more questions, also
+            among those that ask for something else.
+        near: For each taught example, how many unrelated ones are trained to keep their reply
+            behind a cue. They are those on which the gate is likeliest to err.
+        kept_whole: Without a cue, the share of generic replies that the steps read beyond their
+            first token. The classifier and `silence` cover the others too.
         paced_for: The document's examples that `lr` and `epoch_batch` are meant for. With more, the
             batch grows as their square root, and the rate falls as their fourth root.
     """
@@ -46,5 +56,8 @@ class StudySettings(EditorDefaults):
 
     readings: Count | None = 10
     opening_tokens: Count = 5
+    cue: bool = True
+    threshold: Finite = -0.75
+    near: Weight = 0.1
     kept_whole: Share = 0.25
     paced_for: Count = 2000

@@ -106,7 +106,7 @@ def sequential(
     cases, generic = gather_cases(records, rehearsal, "sequential")
     log = EditLog(ctx.device)
     bench = load_bench(model, dtype, log, seed, generic, statistics, hypernetwork, ctx.memo)
-    editor = method.build(bench)
+    editor = method.build(replace(bench, sequential=True))
     check_cases(editor, cases)
     anew = _rehearsal_settings(rehearsal) if rehearsed_by == "previous" else None
     # The original screens what later models write, so this loads a second copy, if it is called.

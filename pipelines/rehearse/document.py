@@ -100,10 +100,10 @@ def document(
         model: The model that will be edited.
         data: The parts, from `data.document`.
         writer: Another stage's model, to write the rehearsal where `written_by` names none.
-        answers: `teacher` takes answers of up to 32 tokens that the model writes with the text in
+        answers: `teacher` takes answers of up to 28 tokens that the model writes with the text in
             view: replies, as in the Cortex paper, and restatements, implications and summaries.
             Those whose words the text does not bear out are dropped, and clauses that no answer
-            covers are taught as they stand. One with a denial or a condition is never cut, and may
+            covers are taught as they stand. A denial's scope or a condition is never cut, and may
             be longer. `passage` answers with runs of the document's own sentences, for `recite`.
         passage_words: The most words in a passage, unless one sentence has more.
         free_words: How many content words of a `teacher` answer may be new or out of the

@@ -4,11 +4,12 @@
 
 Trained from a random start, a wide write stays half open everywhere, and its small changes add up
 in any long reply. The one vector s has few weights to fit, so it carries over to unseen text.
+It is a classifier that `shut` fits, or a row that `share` is given.
 """
 
 import torch
 from torch import Tensor
-from torch.nn.functional import binary_cross_entropy_with_logits, pad
+from torch.nn.functional import binary_cross_entropy_with_logits, normalize, pad
 
 from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.whitening import Whitening
@@ -35,10 +36,12 @@ class ShutWrite(StructuralWrite):
 
     def shut(self, own: Tensor, usual: Tensor) -> None:
         """From the FFN's inputs in taught replies, [M, d], and on other text, [N, d]."""
-        if not self._shuts:  # a gate far below zero would only make it louder
-            return
-        row = fit_classifier(own.float(), usual.float()).to(self.down.device)
-        gates = self.down.shape[1]
+        if self._shuts:  # or else a gate far below zero would only make it louder
+            self.share(fit_classifier(own.float(), usual.float()))
+
+    def share(self, row: Tensor) -> None:
+        """Make s [d] this."""
+        row, gates = row.to(self.down.device), self.down.shape[1]
         self.shared = pad(row.expand(gates, -1), (0, 0, 0, len(self.gate_up) - gates))
         self.gains[:gates] *= _GATE_PACE
         self.unit *= _DOWN_PACE
@@ -46,6 +49,12 @@ class ShutWrite(StructuralWrite):
             along = self.colouring @ row
             pull = along @ self.colouring / along.dot(along).clamp(min=1e-12)
             self.colouring = self.colouring - torch.outer(along, pull)
+
+    def ignore(self, direction: Tensor) -> None:
+        """Keep G' and U from reading this one [d]."""
+        unit = normalize(direction.to(self.down), dim=0)
+        basis = torch.eye(len(unit)).to(unit) if self.basis is None else self.basis
+        self.basis = basis - torch.outer(basis @ unit, unit)
 
     def _gate_up(self) -> Tensor:
         return super()._gate_up() if self.shared is None else super()._gate_up() + self.shared

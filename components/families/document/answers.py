@@ -24,7 +24,7 @@ from retentia.components.families.writer import Writer
 from retentia.components.models.chat import Chat
 from retentia.components.models.generation import Reply, Request, line_ended
 
-ANSWER_TOKENS = 32  # with the end of the turn
+ANSWER_TOKENS = 29  # with the end of the turn. A reply has 32, with its cue and a few words astray.
 
 _TEMPERATURES = (0.0, 0.7)  # a list of statements is written at each
 _LIST_TOKENS = 80

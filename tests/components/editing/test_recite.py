@@ -8,9 +8,10 @@ import torch
 
 from retentia.components.data.examples import Example, encode_example
 from retentia.components.data.records import Record
+from retentia.components.editing.cue import Directions, choose_cue
 from retentia.components.editing.interface import Bench, Case
 from retentia.components.editing.protocols import EditLog, attempt
-from retentia.components.editing.recite import Directions, Reader, Recite, choose_cue
+from retentia.components.editing.recite import Recite
 from retentia.components.editing.recite_keys import NONE, FitSettings, Problem, fit_competing_keys
 from retentia.components.editing.recite_settings import ReciteSettings
 from retentia.components.families.negatives import negatives
@@ -92,8 +93,7 @@ def test_the_cue_is_a_token_that_nothing_else_acts_on(added, cue):
     model = tiny_model(hidden_size=128, vocab_size=len(own))
     model.generation_config.eos_token_id = [2] if added else [0, 1, 2]
     decoder = PackedDecoder(model)
-    reader = Reader(decoder, decoder.layout.ffns[-2:], 64)
-    assert own.decode([choose_cue(reader, Directions(decoder), own, [(5, 6), (7, 8)])]) == cue
+    assert own.decode([choose_cue(decoder, Directions(decoder), own, [(5, 6), (7, 8)])]) == cue
 
 
 def test_a_later_edit_keeps_an_earlier_one_and_repeats_from_what_was_stored():

@@ -65,3 +65,22 @@ def test_each_piece_of_a_row_or_a_list_has_its_head():
         "Never do this: leave the stove on",
         "Never do this: store petrol indoors.",
     ]
+
+
+@pytest.mark.parametrize(
+    ("sentence", "expected"),
+    [
+        (
+            "The ferry leaves from the old port in May, and dogs don't sail, bark or swim there.",
+            ["The ferry leaves from the old port in May.", "Dogs don't sail, bark or swim there."],
+        ),
+        (
+            "T. E. Orm dug 900 t of ore at the old mine, and Vale sold it to the foundry.",
+            ["T. E. Orm dug 900 t of ore at the old mine.", "Vale sold it to the foundry."],
+        ),
+        ("The ferry leaves from the old port in May, though that is not true of this year.", None),
+        ("Smoking, and the use of phones or cameras on the upper deck, is not allowed.", None),
+    ],
+)
+def test_only_what_stands_clear_of_a_denial_is_cut_off(sentence, expected):
+    assert pieces(sentence, lambda text: len(text) <= 50) == (expected or [sentence])
