@@ -27,6 +27,7 @@ _NOISE = 0.4  # is added to the whitened inputs
 _FLOOR = 0.03  # of that whitening
 _UNIT = 0.5  # of D, in the size of the stream's entries
 _VETO = 500.0  # by which the gates are lower at other tokens
+_OTHERS, _MARGIN = 512, 0.4  # such tokens in a step, and the share of the veto that is to remain
 _PRECISION = 100.0  # how much more it counts that the veto is zero at the cue
 
 
@@ -48,7 +49,9 @@ def fit_opening(
     is_gated = "gate_proj" in read_matrices(ffn)
     constant, veto = (x.to(mean) for x in _readers(inputs, elsewhere))
     basis = whitening(inputs - mean, _FLOOR)
-    basis = (torch.eye(width).to(mean) - torch.outer(constant, mean)) @ basis  # which centres too
+    # Each kind of token is centred on its own mean, or their distance could outweigh the veto.
+    means = torch.outer(constant, mean) + torch.outer(veto, mean - elsewhere.mean(dim=0)) / _VETO
+    basis = (torch.eye(width).to(mean) - means) @ basis
     white, level, vetoed = inputs @ basis, inputs @ constant, inputs @ veto
     unit = _UNIT * streams.square().mean().sqrt()
 
@@ -74,12 +77,14 @@ def fit_opening(
                 softcap=layout.logit_softcap,
                 scale=layout.logit_scale,
             ).mean()
+            gate = keys @ basis.T + torch.outer(biases, constant) + veto
+            others = elsewhere[torch.randint(len(elsewhere), (_OTHERS,))]
+            leaks = ((others @ gate.T) / _VETO + _MARGIN).relu().square().mean(dim=0).sum()
         optimizer.zero_grad()
-        loss.backward()
+        torch.autograd.backward([loss, leaks])
         optimizer.step()
         schedule.step()
     reporter.log({"opening_loss": loss.item()})
-    gate = keys @ basis.T + torch.outer(biases, constant) + veto
     units = torch.full_like(biases, float(unit) / (layout.ffn_scale or 1))
     write = KeyedWrite(ffn, Keys(gate, constant.expand_as(gate)), units, down.detach().T)
     return {f"{decoder.depth - 1}.{name}": x.detach().cpu() for name, x in write.delta().items()}
