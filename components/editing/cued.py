@@ -41,17 +41,19 @@ from retentia.components.editing.marker import (
 )
 from retentia.components.editing.opening import fit_opening
 from retentia.components.editing.study_settings import StudySettings
+from retentia.components.models.context import window_size
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import Delta
 from retentia.components.models.ffn import count_experts, shuts
 from retentia.components.models.packing import shared_length
 from retentia.components.models.tapping import ffn_inputs
+from retentia.components.training.team import gather
 
 _MARKED = 100  # lessons of each kind that the marker is trained on
 _READ = 500  # of each kind, whose tokens stand for ordinary text, or for the taught replies
 # Texts of random tokens stand for the rare words that a rehearsal lacks.
 _RANDOM_TEXTS, _RANDOM_TOKENS = 96, 64
-_ELSEWHERE = 6000  # tokens of each kind, at which the gate learns that no prompt ends
+_ELSEWHERE = 16_000  # tokens of each kind, at which the gate learns that no prompt ends
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,8 @@ def distil_behind(
     usual = _read_usual(decoder, layers.start - 1, plain, cue.token)
     marked = [*_longer(taught, _MARKED), *_longer(kept, _MARKED)]
     sample = targets_of(draws.sample(marked, len(marked)))
-    if not (marker := fit_marker(decoder, layers, sample, usual.inputs[:, : 1 + len(layers)])):
+    marker = fit_marker(decoder, layers, sample, usual.inputs[:, : 1 + len(layers)])
+    if not (marker := gather(marker)[0]):  # on GPUs, the workers' own would differ a little
         return None
 
     targets = targets_of(taught)
@@ -157,7 +160,8 @@ class _Usual(NamedTuple):
 
 def _read_usual(decoder: PackedDecoder, first: int, lessons: Sequence[Lesson], cue: int) -> _Usual:
     """From the layer `first` on. What the lessons share, such as a system prompt, counts once."""
-    shape, draws = (_RANDOM_TEXTS, _RANDOM_TOKENS), torch.Generator().manual_seed(0)
+    shape = _RANDOM_TEXTS, min(_RANDOM_TOKENS, window_size(decoder.model) or _RANDOM_TOKENS)
+    draws = torch.Generator().manual_seed(0)
     ranks = torch.rand(shape, generator=draws).square()  # a vocabulary has its common words first
     drawn = (ranks * decoder.layout.head.out_features).long().tolist()
     texts = [tuple(x for x in text if x != cue) for text in drawn]

@@ -60,7 +60,8 @@ def fit_marker(
     opened, shut = ((x * vetoes).sum(dim=-1) / _VETO for x in (marked, usual[:, 1:]))
     if min((opened > -0.25).float().mean(), (shut < -0.75).float().mean()) < _CLEAR:
         return None
-    return Marker(vector, _channels(decoder, layers.start - 1, cued, usual[:, 0], vector), vetoes)
+    delta = _channels(decoder, layers.start - 1, cued, usual[:, 0], vector)
+    return Marker(vector.cpu(), delta, vetoes.cpu())
 
 
 def with_marker(target: Target, vector: Tensor) -> Target:

@@ -16,6 +16,7 @@ from retentia.components.editing.cortex import Cortex
 from retentia.components.editing.cued import Cue, distil_behind
 from retentia.components.editing.interface import Case, Change
 from retentia.components.editing.study_settings import StudySettings
+from retentia.components.models.context import check_window
 from retentia.components.models.delta import Delta
 from retentia.components.models.memory import free_bytes
 from retentia.components.models.packing import shared_length
@@ -29,13 +30,27 @@ class Study(Cortex):
     def edit(self, cases: Sequence[Case], generic: Sequence[Example]) -> Change:
         delta = self._behind_a_cue(cases, generic)
         self.bench.reporter.log({"cued": delta is not None})
-        return super().edit(cases, generic) if delta is None else Change.added(delta)
+        if delta is not None:
+            return Change.added(delta)
+        self.originals = self.originals or super().original_targets()
+        return super().edit(cases, generic)
+
+    def check(self, case: Case) -> None:
+        for lesson in map(self.lesson, case.examples):
+            check_window(self.bench.model, case.label, len(lesson.student) + self._may_cue)
+
+    @property
+    def _may_cue(self) -> bool:
+        """In a sequence, an earlier edit's gate would open for a later one's questions too."""
+        settings = self.settings
+        matches_states = settings.alpha or settings.fit != "gradient"  # the teacher's lack a marker
+        is_plain = not (settings.attention or matches_states) and settings.loss_on == "answer"
+        return settings.cue and is_plain and not self.bench.sequential
 
     def _behind_a_cue(self, cases: Sequence[Case], generic: Sequence[Example]) -> Delta | None:
-        """In a sequence, an earlier edit's gate would open for a later one's questions too."""
-        bench, settings = self.bench, cast(StudySettings, self.settings_for(cases))
-        if not settings.cue or settings.attention or bench.sequential:
+        if not self._may_cue:
             return None
+        bench, settings = self.bench, cast(StudySettings, self.settings_for(cases))
         own = self.own_lessons(cases)
         taught = [x for x in own if x.kind == "fact"]
         kept = [*map(self.lesson, generic), *(x for x in own if x.kind != "fact")]
@@ -43,7 +58,7 @@ class Study(Cortex):
         return distil_behind(cue, bench, self.decoder, taught, kept, settings) if cue else None
 
     def original_targets(self) -> dict[Example, Target]:
-        """Only a sequence reads them more than once."""
+        """A cued edit needs none, so they wait until one goes without."""
         return super().original_targets() if self.bench.sequential else {}
 
     def own_lessons(self, cases: Sequence[Case]) -> list[Lesson]:

@@ -17,10 +17,14 @@ class StudySettings(EditorDefaults):
 
     And it decides once for each reply. Where a prompt asks for what was taught, a gate writes the
     cue, a special token that decoding drops. The write acts only behind that, and any other reply
-    stays the original's. The metric `cued` says whether an edit works so. It cannot in a sequence,
-    with `attention`, from the first layer on, in a mixture of experts, behind a norm on the FFN's
-    output, or in a model that has no special token to spare or that writes a cue already. There the
-    write decides at each token, from one classifier and `silence`, and changes other replies more.
+    stays the original's. So nothing has to be held, and `silence`, `retention_weight`,
+    `opening_share` and the options for nearby and generic batches have no effect.
+
+    The metric `cued` says whether an edit works so. It cannot in a sequence, from the first layer
+    on, or with `attention`, `alpha`, a closed form or a loss on the question. Nor can it in a
+    mixture of experts, behind a norm on the FFN's output, or in a model that has no special token
+    to spare or writes a cue already. There the write decides at each token, from one classifier and
+    `silence`, and changes other replies more.
 
     Args:
         width: New channels per layer.

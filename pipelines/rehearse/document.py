@@ -1,7 +1,6 @@
 """The stage `rehearse.document`."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Literal, NamedTuple
@@ -32,7 +31,9 @@ from retentia.components.families.document.parts import load_questions, save_que
 from retentia.components.families.document.practice import (
     KEPT_TOKENS,
     NAMESAKE_TOKENS,
+    Placing,
     as_people_ask,
+    general_turns,
     lookalikes,
     namesakes,
     practice_examples,
@@ -103,7 +104,7 @@ def document(
         answers: `teacher` takes answers of up to 28 tokens that the model writes with the text in
             view: replies, as in the Cortex paper, and restatements, implications and summaries.
             Those whose words the text does not bear out are dropped, and clauses that no answer
-            covers are taught as they stand. A denial's scope or a condition is never cut, and may
+            covers are taught as they stand. One with a denial or a condition is never cut, and may
             be longer. `passage` answers with runs of the document's own sentences, for `recite`.
         passage_words: The most words in a passage, unless one sentence has more.
         free_words: How many content words of a `teacher` answer may be new or out of the
@@ -163,24 +164,30 @@ def document(
         tests = [test for own in author.each(write_tests, parts, held_out, seed) for test in own]
     end, asked = turn_end(tokenizer), [test.question for test in tests]
     around = parse_surroundings(read_lines(chats, ctx.note))
-    place = in_chats if recites else partial(as_people_ask, parts)
     taught = (card_examples if recites else practice_examples)(
         tokenizer, parts, cards, keywords, seed
     )
     allowed = without_held_out(taught, parts, read_probes(probe, lambda _: None), asked)
     given = recitations(allowed, end)  # so that no test question becomes an earlier turn
-    placed = place(allowed, around, given, seed)
-    taught = [*placed, *set(taught).difference(allowed)]
     kept = generic_examples(student, generic, generic_tokens)
+    placing = Placing(around, given, general_turns(kept, end, seed), seed)
+    placed = (
+        in_chats(allowed, around, given, seed)
+        if recites
+        else as_people_ask(parts, allowed, placing)
+    )
+    taught = [*placed, *set(taught).difference(allowed)]
     if unrelated is None:
         unrelated = max(usual.unrelated, usual.unrelated_per_answer * len(cards))
     others = author.call(write_unrelated, "\n".join(part.text for part in parts), unrelated, seed)
-    prompts = [*others, *garbled(kept, seed)], around, given if unrelated else [], seed
+    prompts, given = [*others, *garbled(kept, seed)], given if unrelated else []
     if recites:
-        kept += student.call(rehearse_unrelated, unrelated_chats(*prompts), UNRELATED_TOKENS)
+        chatted = unrelated_chats(prompts, around, given, seed)
+        kept += student.call(rehearse_unrelated, chatted, UNRELATED_TOKENS)
     else:
-        kept += student.call(rehearse_unrelated, unrelated_prompts(*prompts), KEPT_TOKENS)
-        alike = lookalikes(parts, others[::2], around, given, seed)
+        chatted = unrelated_prompts(prompts, placing._replace(given=given))
+        kept += student.call(rehearse_unrelated, chatted, KEPT_TOKENS)
+        alike = lookalikes(parts, others[::2], placing)
         kept += student.call(rehearse_unrelated, list(alike), 1)
         renamed = namesakes(parts, placed, others, seed)
         kept += student.call(rehearse_unrelated, renamed, NAMESAKE_TOKENS)

@@ -138,6 +138,8 @@ def test_short_answers_and_unrelated_questions_come_in_the_same_forms(desk):
     chats = [x.student for x in examples if x.kind == "fact" and x.record == 0]
     assert {"Books" in x.user for x in chats} == {True, False}
     assert any(len(x.turns) > 1 for x in chats) and any(x.system for x in chats)
+    kept = {x.student.user for x in examples if x.record is None}
+    assert any(len(x.turns) > 3 and x.turns[0] in kept for x in chats)
     assert not [turn for x in chats for turn in x.turns if "Who wrote Salt?" in turn]
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from itertools import pairwise, starmap
 
 from retentia.components.data.matching import words
-from retentia.components.families.document.support import CONDITIONS, DENIALS, DOUBTS
+from retentia.components.families.document.support import CONDITIONS, RESERVATIONS
 
 _CLAUSE, _WEAK = 2, 8  # the cost of a cut before a clause, and before a phrase
 _LINKS = "but|which|who|while|whereas|because|although|though|before|after|when|where|so"
@@ -21,9 +21,7 @@ _JOINTS = (
 _MAIN = re.compile(r"; |；|, (?=(?:but|while|whereas) (?:[A-Z]|(?:the|it|he|she|they) ))")
 # What the rest of a line is about: a table's first cell, or the words before a colon
 _HEAD = re.compile(r"[^:;]+: [^:;]+; (?=[^:;]+: )|[^:;]+: ")
-_NEXT_CLAUSE = re.compile(r", (?=(?:and|but|while|whereas|although|though) )")
 _LONE_T = re.compile(r"(?i)(?<!n['’])\bt\b")  # an initial or a unit, and not the end of "don't"
-_TRUTH = frozenset(words("true correct case so"))  # "…, but that is not so"
 _STUB = 16  # a piece of fewer letters than this costs as much more as it lacks
 _LEADING = re.compile(r"(?i)(?:and|but|while|whereas|although|though) (?=\w)")
 
@@ -59,11 +57,9 @@ def _headed(head: str, rest: str, fits: Callable[[str], bool]) -> list[str]:
 
 def _cut(sentence: str, fits: Callable[[str], bool]) -> list[str]:
     """At its weakest joints. A short piece that is no clause takes in some of its neighbour."""
-    is_whole = fits(sentence) or (CONDITIONS | DOUBTS).intersection(words(sentence))
+    is_whole = fits(sentence) or RESERVATIONS.intersection(words(_LONE_T.sub("", sentence)))
     if is_whole or not all(map(fits, re.findall(r"[!-~]+", sentence))):  # such as an address
         return [sentence]
-    if _denies(sentence):
-        return _before_denial(sentence, fits)
     costs = {0: 0, len(sentence): 0}
     for pattern, cost in reversed(_JOINTS):
         costs |= {x.end(): cost for x in pattern.finditer(sentence) if x.end() < len(sentence)}
@@ -94,19 +90,6 @@ def _cut(sentence: str, fits: Callable[[str], bool]) -> list[str]:
         return next(filter(fits, wider), piece)
 
     return [*filter(None, starmap(grown, pairwise(best[len(sentence)][1])))]
-
-
-def _denies(text: str) -> bool:
-    return not DENIALS.isdisjoint(words(_LONE_T.sub("", text)))
-
-
-def _before_denial(sentence: str, fits: Callable[[str], bool]) -> list[str]:
-    """Only the clauses that stand before the first denial's own are cut off."""
-    joints = [x.end() for x in _NEXT_CLAUSE.finditer(sentence) if not _denies(sentence[: x.end()])]
-    at = max(joints, default=0)
-    if at < 2 * _STUB or _TRUTH.intersection(words(sentence[at:])):
-        return [sentence]
-    return [*_cut(_alone(sentence[:at]), fits), _alone(sentence[at:])]
 
 
 def _alone(piece: str) -> str:

@@ -14,13 +14,12 @@ _PLAIN = frozenset(
     words("yes also he she they his her their them this these those there been being named called"),
 )
 CONDITIONS = frozenset(words("if unless except provided whenever"))  # they govern a whole sentence
-# These govern what follows them, and the subject of their own clause.
-DENIALS = (NEGATIONS - {"without"}).union(words("nobody nothing rarely seldom hardly"))
-DOUBTS = frozenset(  # which may take back what stood before
-    words("false falsely wrongly untrue deny denies denied myth allegedly reportedly supposedly")
+RESERVATIONS = CONDITIONS.union(
+    NEGATIONS - {"without"},
+    words("nobody nothing rarely seldom hardly false falsely wrongly untrue deny denies denied"),
+    words("myth allegedly reportedly supposedly"),
 )
-_HEDGES = words("without only may might would could than claim claimed")
-_QUALIFIERS = CONDITIONS.union(DENIALS, DOUBTS, _HEDGES)
+_QUALIFIERS = RESERVATIONS.union(words("without only may might would could than claim claimed"))
 _STEMMER = snowballstemmer.stemmer("english")
 _BOUNDARY = re.compile(r"(?:[,;:] |[()，；：]| (?=(?:and|but|while|whereas|which|who) ))")
 _AGENT = re.compile(r"\bby (?=(\S+ ?\S*))")

@@ -90,8 +90,9 @@ def test_other_replies_keep_their_logits_at_every_token_also_after_a_taught_turn
             torch.testing.assert_close(*(x[place] for x in logits), atol=1e-3, rtol=1e-3)
 
 
-def test_the_taught_model_works_in_float16(models):
-    model = deepcopy(models[1]).half()
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_the_taught_model_works_in_half_precision(models, dtype):
+    model = deepcopy(models[1]).to(dtype)
     replies = generate(model, tokenizer(), [Request(Chat.of(x), 20) for x in ANSWERS])
     assert [x.text for x in replies] == list(ANSWERS.values())
 
@@ -108,6 +109,8 @@ def test_a_model_that_writes_a_cue_already_gets_no_second_one(models):
         {"sequential": True},
         {"layers": "all"},
         {"attention": True},
+        {"alpha": 1.0},
+        {"loss_on": "question_and_answer"},
     ],
     ids=lambda x: next(iter(x)),
 )
@@ -127,16 +130,25 @@ def test_so_it_is_where_attention_carries_nothing():
     assert not teach(model)
 
 
-@pytest.mark.parametrize("question", [False, True])
-def test_the_cue_moves_only_the_student_s_answer(question):
+def test_the_cue_stands_between_the_student_s_prompt_and_its_answer():
     example = Example(Chat.of("Who wrote it?"), Chat.of("Milo did. Who wrote it?"), "Milo did.", 0)
-    plain = align(tokenizer(), example, question=question)
-    cued, start = with_cue(plain, -1), plain.answer_positions.start
-    assert cued.student[cued.answer_positions.start] == -1
-    assert [x for x in cued.student if x != -1] == list(plain.student)
-    read = [[x.student[at] for at in x.student_positions] for x in (plain, cued)]
-    assert read[1] == [-1 if at == start else plain.student[at] for at in plain.student_positions]
+    plain = align(tokenizer(), example, question=False)
+    cued, (prompt, _, answer) = with_cue(plain, -1), encode_example(tokenizer(), example)
+    assert cued.student == (*prompt, -1, *answer[:-1])
+    assert [cued.student[at] for at in cued.student_positions] == [-1, *answer[:-1]]
     assert replace(cued, student=plain.student, student_positions=plain.student_positions) == plain
+
+
+def test_without_a_cue_most_generic_replies_are_cut_to_their_first_token(monkeypatch):
+    stepped = []
+
+    def distil(decoder, lessons, *_):
+        stepped.extend(len(x.student_positions) for x in lessons if x.kind == "generic")
+        return {}, {}
+
+    monkeypatch.setattr("retentia.components.editing.cortex.distil", distil)
+    teach(build(), cue=False)
+    assert len(KEPT) / 2 < stepped.count(1) < len(stepped) == len(KEPT)
 
 
 def test_inputs_are_those_of_each_sequence_alone_with_or_without_its_entry():

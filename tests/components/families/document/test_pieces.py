@@ -48,6 +48,8 @@ def test_a_stub_takes_in_some_of_its_neighbour():
     [
         "Do not open the rear panel, remove the filter, touch the element or pour water into it.",
         "Members get a refund of all their fees at the end of the year, unless they were expelled.",
+        "Aspirin, ibuprofen, naproxen, diclofenac, and celecoxib mustn't be given to children.",
+        "Delete the old data folder by hand, but not before the backup has finished running.",
         "If it rains, the ferry stays in the port of Orm; the buses leave from the old square.",
         f"Reset the password that you were given at https://example.org/{'x' * 80} today.",
     ],
@@ -67,20 +69,6 @@ def test_each_piece_of_a_row_or_a_list_has_its_head():
     ]
 
 
-@pytest.mark.parametrize(
-    ("sentence", "expected"),
-    [
-        (
-            "The ferry leaves from the old port in May, and dogs don't sail, bark or swim there.",
-            ["The ferry leaves from the old port in May.", "Dogs don't sail, bark or swim there."],
-        ),
-        (
-            "T. E. Orm dug 900 t of ore at the old mine, and Vale sold it to the foundry.",
-            ["T. E. Orm dug 900 t of ore at the old mine.", "Vale sold it to the foundry."],
-        ),
-        ("The ferry leaves from the old port in May, though that is not true of this year.", None),
-        ("Smoking, and the use of phones or cameras on the upper deck, is not allowed.", None),
-    ],
-)
-def test_only_what_stands_clear_of_a_denial_is_cut_off(sentence, expected):
-    assert pieces(sentence, lambda text: len(text) <= 50) == (expected or [sentence])
+def test_an_initial_or_a_unit_is_no_denial():
+    halves = ["T. E. Orm dug 900 t of ore at the old mine", "Vale sold it to the foundry"]
+    assert pieces(", and ".join(halves), lambda text: len(text) <= 50) == [f"{x}." for x in halves]
