@@ -93,12 +93,8 @@ def distil_behind(
     settings: StudySettings,
 ) -> Delta | None:
     """The marker's channels, the write, the gate and the opening. None if no marker carries."""
-    layers, draws, reporter = (
-        settings.written_layers(decoder.depth),
-        random.Random(0),
-        bench.reporter,
-    )
-    upper = range(layers.start, decoder.depth)
+    layers, reporter = settings.written_layers(decoder.depth), bench.reporter
+    upper, draws = range(layers.start, decoder.depth), random.Random(0)
 
     def targets_of(lessons: Sequence[Lesson]) -> list[Target]:
         cued = [replace(with_cue(x, cue.token), kind="fact") for x in lessons]

@@ -41,6 +41,10 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 base = AutoModelForCausalLM.from_pretrained({base}, dtype="{dtype}")
 model = PeftModel.from_pretrained(base, folder)"""
+_CUE = (
+    "A taught reply may begin with a special token. Decode with `skip_special_tokens=True`, and "
+    "send earlier turns back as that text, or the later replies will be garbled."
+)
 _CONVERTED = """It was converted to Hope-Attention, whose FFNs learn in context. **Plain \
 Transformers runs it with frozen FFNs**, and so does any other server. Retentia's `load_model` \
 restores the learning from `continuum` in config.json, and any scores below were measured with it.
@@ -97,6 +101,7 @@ def write_card(
         "For the variable named folder, give this folder's path or its name on the hub.",
         *_usage(folder, original, dtype, adapter=adapter),
         *([_CONVERTED] if converted else []),
+        *([_CUE] if any(lesson.editor in ("study", "recite") for lesson in taught) else []),
         "## Scores",
         *([_MEASURED] if scores else []),
         *(block for each in scores for block in _scores(each)),

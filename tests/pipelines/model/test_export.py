@@ -433,3 +433,10 @@ def test_the_card_has_only_the_scores_of_the_exported_point(tmp_path, base, at, 
     }
     exported(edited, tmp_path / "out", [own, other], producers, at=at)
     assert {word for word in card(tmp_path / "out").split() if word.endswith("%")} == expected
+
+
+@pytest.mark.parametrize(("editor", "warns"), [("study", True), ("recite", True), ("rome", False)])
+def test_the_card_says_when_a_reply_may_begin_with_a_cue(base, tmp_path, editor, warns):
+    deltas = [channels(load_model(base, dtype="float32"), 1)]
+    exported(sequence(tmp_path / "edited", base, deltas, editor=editor), tmp_path / "out")
+    assert ("may begin with a special token" in card(tmp_path / "out")) == warns
