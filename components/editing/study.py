@@ -1,5 +1,6 @@
 """The editor `study`: Cortex on a rehearsal that has many questions for each of many answers."""
 
+import math
 import random
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,7 +10,6 @@ from typing import cast
 
 import torch
 
-from retentia.components.cortex.settings import CortexSettings
 from retentia.components.cortex.targets import Lesson, Target
 from retentia.components.data.examples import Example
 from retentia.components.editing.cortex import Cortex
@@ -50,7 +50,7 @@ class Study(Cortex):
     def _behind_a_cue(self, cases: Sequence[Case], generic: Sequence[Example]) -> Delta | None:
         if not self._may_cue:
             return None
-        bench, settings = self.bench, cast(StudySettings, self.settings_for(cases))
+        bench, settings = self.bench, self.settings_for(cases)
         own = self.own_lessons(cases)
         taught = [x for x in own if x.kind == "fact"]
         kept = [*map(self.lesson, generic), *(x for x in own if x.kind != "fact")]
@@ -78,9 +78,9 @@ class Study(Cortex):
             stepped.append(lesson)
         return stepped
 
-    def settings_for(self, cases: Sequence[Case]) -> CortexSettings:
+    def settings_for(self, cases: Sequence[Case]) -> StudySettings:
         settings, examples = super().settings_for(cases), sum(len(x.examples) for x in cases)
-        return paced(settings, examples / self.settings.paced_for)
+        return paced(cast(StudySettings, settings), examples / self.settings.paced_for)
 
     def _check_memory(self, lessons: Sequence[Lesson]) -> None:
         head = self.decoder.layout.head.weight
@@ -93,11 +93,15 @@ class Study(Cortex):
             )
 
 
-def paced(settings: CortexSettings, size: float) -> CortexSettings:
-    """For a rehearsal of `size` times the usual, over whose steps the noise would add up."""
+def paced(settings: StudySettings, size: float) -> StudySettings:
+    """For a rehearsal of `size` times the usual, over whose steps the noise would add up.
+
+    Its gate has more to open for, and at the same threshold would open for more else too.
+    """
     growth = max(1.0, size) ** 0.5
     batch = round(settings.epoch_batch * growth)
-    return replace(settings, epoch_batch=batch, lr=settings.lr / growth**0.5)
+    threshold = settings.threshold + 3 * math.log(growth)
+    return replace(settings, epoch_batch=batch, lr=settings.lr / growth**0.5, threshold=threshold)
 
 
 def mostly_openings(lessons: Sequence[Lesson], readings: int, tokens: int) -> list[Lesson]:

@@ -37,8 +37,9 @@ class StudySettings(EditorDefaults):
             behind a cue. They are those on which the gate is likeliest to err.
         kept_whole: Without a cue, the share of generic replies that the steps read beyond their
             first token. The classifier and `silence` cover the others too.
-        paced_for: The document's examples that `lr` and `epoch_batch` are meant for. With more, the
-            batch grows as their square root, and the rate falls as their fourth root.
+        paced_for: The document's examples that `lr`, `epoch_batch` and `threshold` are meant for.
+            With n times as many, the batch grows by √n, the rate falls by its root, and the
+            threshold rises by 1.5 ln n.
     """
 
     background_tokens: ClassVar[int] = 80_000

@@ -46,7 +46,9 @@ def test_what_a_teacher_gives_or_is_to_be_kept_stays_whole():
 def test_only_a_long_rehearsal_takes_larger_and_gentler_steps():
     usual = StudySettings(lr=0.01, epoch_batch=10)
     assert paced(usual, 0.2) == usual
-    assert paced(usual, 16) == StudySettings(lr=0.005, epoch_batch=40)
+    longer = paced(usual, 16)
+    assert replace(longer, threshold=usual.threshold) == StudySettings(lr=0.005, epoch_batch=40)
+    assert longer.threshold - usual.threshold == pytest.approx(4.16, abs=0.01)
 
 
 def test_a_kept_reply_cut_to_its_first_token_has_the_target_of_that_token():
