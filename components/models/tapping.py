@@ -56,7 +56,7 @@ def pack_inputs(
         return writes[layer](ffn, x, *routing) if writes and layer in writes else ffn(x, *routing)
 
     start, hidden = (0, None) if hidden is None else (layers[0], hidden.to(decoder.device))
-    taps = {**(writes or {}), **{layer: partial(tap, layer) for layer in layers}}
+    taps = dict(writes or {}) | {layer: partial(tap, layer) for layer in layers}
     streams = decoder.states(pack, start=start, hidden=hidden, writes=taps)
     next(islice(streams, layers[-1] + 1 - start, None))
     return torch.stack([seen[layer] for layer in layers], dim=1)
