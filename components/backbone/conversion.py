@@ -1,5 +1,7 @@
 """Turns a pretrained model into Hope-Attention, by making its FFNs the levels of a CMS."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from functools import partial, update_wrapper
 from pathlib import Path
@@ -31,6 +33,20 @@ def convert(model: PreTrainedModel, settings: ConversionSettings | None = None) 
     vars(model).update(levels=levels, forward=forward, stateful=True)
     model.config.continuum = asdict(settings)
     return levels
+
+
+@contextmanager
+def unconverted(model: PreTrainedModel) -> Iterator[int]:
+    """Within the block, a converted model does not learn, and so is read as quickly as any other.
+
+    It gives the tokens up to which that changes no logit, or 0 for a model that is not converted.
+    """
+    names = ("levels", "forward", "stateful") if getattr(model.config, "continuum", None) else ()
+    held = {name: vars(model).pop(name) for name in names}
+    try:
+        yield held["levels"].segment if held else 0
+    finally:
+        vars(model).update(held)
 
 
 def save_converted(source: Path, output: Path, settings: ConversionSettings) -> None:

@@ -9,6 +9,7 @@ from statistics import fmean
 
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
+from retentia.components.backbone.conversion import unconverted
 from retentia.components.incremental.intents import Group, Labelled
 from retentia.components.models.likelihood import Pair, encode_pair, token_likelihoods
 
@@ -53,11 +54,23 @@ class Classifier:
             for prompt, text, own in batch:
                 context = self.tokenizer.encode(prompt + _ASKING.format(text))
                 pairs += [(context, endings[label]) for label in own]
-            found = iter(token_likelihoods(self.model, pairs))
+            found = iter(self._log_probabilities(pairs))
             for _, _, own in batch:
-                scores = [next(found).log_probability for _ in own]
+                scores = [next(found) for _ in own]
                 chosen.append(own[scores.index(max(scores))])
         return chosen
+
+    def _log_probabilities(self, pairs: Sequence[Pair]) -> list[float]:
+        """Pairs that end before a converted model's first step can share their prefixes."""
+
+        def score(indices: list[int]) -> dict[int, float]:
+            found = token_likelihoods(self.model, [pairs[index] for index in indices])
+            return {index: x.log_probability for index, x in zip(indices, found, strict=True)}
+
+        with unconverted(self.model) as tokens:
+            scores = score([i for i, (x, y) in enumerate(pairs) if len(x) + len(y) - 1 <= tokens])
+        scores |= score([index for index in range(len(pairs)) if index not in scores])
+        return [scores[index] for index in range(len(pairs))]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ compare-editors:
                                               same_subject: 1, other_subjects: 1, generic_tokens: 2,
                                               nearby_tokens: 2, recasts: 1, follow_ups: 1}},
            objective: {with: {metrics: [updated_efficacy, updated_general]}}}  # a random model has no CR
+compare-incremental:
+  vars: {classes: 4, groups: 2, examples: 1, tests: 1, steps: 1, length: 40}
+  stages: {train: {with: {validation_tokens: 40}}}
 compare-optimizers:
   vars: {steps: 2}
 compare-residuals: &trained

@@ -7,6 +7,7 @@ import pytest
 import torch
 from scipy.spatial.distance import mahalanobis
 
+from retentia.components.backbone.conversion import convert
 from retentia.components.backbone.model import build_model
 from retentia.components.corpus.vocabularies import byte_tokenizer
 from retentia.components.incremental.intents import Labelled
@@ -15,6 +16,7 @@ from retentia.components.incremental.table import METHODS
 from retentia.components.models.delta import merged
 from retentia.components.models.generation import Reply
 from retentia.components.naming import Chosen
+from retentia.components.streaming.level_settings import ConversionSettings
 from retentia.pipelines.data.intents import intents
 from retentia.pipelines.eval.class_incremental import MethodChoice, class_incremental
 from tests.backbones import architecture
@@ -148,3 +150,20 @@ def test_the_stage_runs_a_model_that_has_its_own_levels(name, options, tmp_path)
     assert [(x["after"], x["group"]) for x in ctx.samples] == [(1, 1), (2, 1), (2, 2)]
     assert ctx.metrics["forgetting"] == 1 - ctx.samples[1]["right"]
     assert "CMS of its own" in ctx.notes[0]
+
+
+def test_a_converted_model_scores_short_and_long_texts_as_it_reads_them():
+    classifier = build("icl")
+    plain = copy.deepcopy(classifier.model)
+    examples = [Labelled(text, "a b") for text in ("a", "the river", "the river " * 4, "a city")]
+    pairs = list(map(classifier.encode, examples))
+    period = sum(map(len, pairs[1])) - 1
+    convert(classifier.model, ConversionSettings(periods=(period,), rate=5))
+    found = classifier._log_probabilities(pairs)
+    with torch.no_grad():
+        read, frozen = (
+            [-float(loss(model, x.text, x.label)) for x in examples]
+            for model in (classifier.model, plain)
+        )
+    assert found == pytest.approx(read, abs=1e-4)
+    assert found[2] != pytest.approx(frozen[2], abs=1e-2)
