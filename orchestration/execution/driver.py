@@ -96,6 +96,11 @@ def drive(
         journal = Journal(workspace.runs, info, display.notice)
         stack.callback(journal.close)
         for name in conditions.tags:
+            for earlier in workspace.runs.resumed_by(info, name):
+                workspace.runs.untag(earlier.run_id, name)
+                display.say(f"The tag '{name}' moves here from the unfinished {earlier.run_id}.")
+                if recorder:
+                    recorder.follow(earlier)
             if remark := workspace.runs.tag(run_id, name):
                 display.say(remark)
         scheduler = Scheduler(workspace.outputs, Leases(workspace.runs, run_id), journal, launcher)

@@ -267,6 +267,12 @@ class Runs:
             return None
         return f"The tag '{name}' is also on run {others[-1]}, so it names no single run."
 
+    def resumed_by(self, new: RunInfo, tag: str) -> list[RunInfo]:
+        """The runs with this tag and the same spec that ended before they were done."""
+        tagged = (self.info(run_id) for run_id, names in self.tags().items() if tag in names)
+        same = (info for info in tagged if info and info.spec == new.spec)
+        return [info for info in same if self.state(info).status not in ("running", "done")]
+
     def untag(self, run_id: str, name: str) -> None:
         self.storage.remove(_tag_name(run_id, name))
 

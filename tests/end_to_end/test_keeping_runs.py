@@ -1,4 +1,4 @@
-"""`tag`, `rm`, `compare` and `reproduce` on real runs. Only three of them start Ray."""
+"""`tag`, `rm`, `compare` and `reproduce` on real runs. Only a few of them start Ray."""
 
 import json
 import os
@@ -405,6 +405,25 @@ def test_a_run_that_is_still_going_takes_a_tag(made, tmp_path):
     call(project, "tag", "last", "early")
     assert rows(project, "from tags") == [["r1", "early"]]
     assert "early" in [tags.get("retentia.tags") for tags in in_mlflow(project).values()]
+
+
+@pytest.mark.slow
+def test_a_tag_moves_only_from_an_unfinished_run_of_the_same_spec(made, tmp_path):
+    project = Project(tmp_path)
+    shutil.copy(made.folder / "mlflow.db", tmp_path)
+    record(tmp_path, "other", [({}, {"e": stage()})], status="failed", tags=["paper"])
+    Workspace.at(tmp_path).runs.stop_beating("other")
+    project.write("spec.yaml", "stages: {a: {uses: 'mine:work'}}")
+    project.write_stages("mine", "@stage\ndef work(ctx: Context): raise ValueError")
+    project.call("run", "spec.yaml", "--tag", "paper", "--tag", "mine", code=1)
+    project.write_stages("mine", "@stage\ndef work(ctx: Context): ctx.log({'score': 1})")
+    project.call("run", "spec.yaml", "--tag", "paper")
+    call(project, "run", "spec.yaml", "--tag", "paper")
+    found = rows(project, "select status, tags from runs where run_id != 'other' order by run_id")
+    expected = [("failed", ["mine"]), ("done", ["paper"]), ("done", ["paper"])]
+    assert [(status, list(tags)) for status, tags in found] == expected
+    assert Workspace.at(tmp_path).runs.tags("other") == {"other": ["paper"]}
+    assert "mine, paper" not in [tags.get("retentia.tags") for tags in in_mlflow(project).values()]
 
 
 def test_a_tag_names_a_job_whose_run_never_began(project):
