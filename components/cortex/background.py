@@ -149,11 +149,10 @@ def read_layers(
     hidden = pack.spread(entries).to(decoder.device) if entries else None
     taps = {layer: partial(tap, layer) for layer in layers}
     streams = decoder.states(pack, start=layers.start, hidden=hidden, writes=taps)
-    # Without a scale, the FFN's output is normalised before it is added.
-    scale = decoder.layout.ffn_scale or (1 if decoder.streams > 1 else None)
     found = {}
     for layer, stream in zip(layers, islice(streams, 1, None), strict=False):
         inputs, output, *routing = seen.pop(layer)
-        squares = (stream if scale else output).float().square().sum(dim=-1) / (scale or 1) ** 2
+        outweighed = decoder.outweighed(stream, output).unflatten(-1, (-1, inputs.shape[-1]))
+        squares = outweighed.float().square().sum(dim=-1).mean(dim=-1)  # each gets the write
         found[layer] = Background.of([inputs, squares.to(inputs.device), *routing])
     return found

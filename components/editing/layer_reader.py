@@ -98,9 +98,7 @@ class LayerReader:
         def read_pack(pack: Pack) -> None:
             stream = self._before(layer + 1, pack, sequences, start, known, {**writes, layer: tap})
             x, output = (each.flatten(0, -2) for each in seen)
-            # Without a scale, the FFN's output is normalised before it is added.
-            scale = decoder.layout.ffn_scale or (1 if decoder.streams > 1 else None)
-            outweighed = output if scale is None else stream / scale
+            outweighed = decoder.outweighed(stream, output)
             rows = pack.spread([nodes[member] for member in pack.members])
             inputs[rows], sizes[rows] = x.float(), outweighed.float().square().mean(dim=-1).sqrt()
 

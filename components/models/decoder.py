@@ -87,6 +87,16 @@ class PackedDecoder:
         """How many lie side by side in a state. Hyper-connections have several."""
         return next(self.states(self._probe())).shape[-1] // self.layout.head.in_features
 
+    def outweighed(self, stream: Tensor, output: Tensor) -> Tensor:
+        """What a write competes with, from the state after its layer and its FFN's own output."""
+        if scale := self.layout.ffn_scale:
+            return stream / scale
+        if self.streams == 1:  # the output is normalised before it is added
+            return output
+        # SimpleHC's state also holds the streams of its group's entry, which get no write.
+        written = getattr(getattr(self.layout.decoder, "residual", None), "streams", self.streams)
+        return stream[..., : written * output.shape[-1]]
+
     def states(
         self,
         pack: Pack,

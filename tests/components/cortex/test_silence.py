@@ -11,6 +11,7 @@ from retentia.components.cortex.targets import Lesson, compute_targets
 from retentia.components.cortex.writes.structural import StructuralWrite
 from retentia.components.models.decoder import PackedDecoder
 from retentia.components.models.delta import merge_delta
+from tests.backbones import backbone
 from tests.components.training.recorder import Recorder
 from tests.tiny import tiny_model
 
@@ -114,3 +115,16 @@ def test_the_papers_form_is_a_setting_and_other_writes_are_left_alone():
     assert paper.silence is None and all(x.basis is None for x in paper.writes.values())
     assert calibrated(model, replace(SETTINGS, write="synaptic")).silence is None
     assert calibrated(model, SETTINGS, [FACT]).silence is None
+
+
+def test_equal_streams_weigh_a_write_as_one_stream_does():
+    plain = backbone(vocabulary=30, layers=4)
+    fixed = {"read": "fixed", "write": "fixed"}  # so every stream is the plain model's
+    streamed = backbone(vocabulary=30, layers=4, residual=("simplehc", fixed))
+    streamed.load_state_dict(plain.state_dict())
+    found = []
+    for decoder in map(PackedDecoder, (plain, streamed)):
+        targets = [*compute_targets(decoder, KEPT, SETTINGS).values()]
+        found.append(background.collect_background(decoder, targets, SETTINGS)[2].squares)
+    assert decoder.streams == 8  # with those of the entry
+    torch.testing.assert_close(*found)
