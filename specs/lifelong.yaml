@@ -24,9 +24,9 @@ vars:
   editor: cortex
   editors:  # the candidates for each
     cortex:
-      - {name: structural, options: {layers: all, width: 16, steps: 100}}
+      - {name: structural, options: {layers: all, width: 16, steps: 40, init: linear, guard: false}}
       - {name: structural, options: {layers: all, width: 16, steps: 40}}
-      - {name: structural, options: {layers: all, width: 16, steps: 20}}
+      - {name: structural}
     cms:
       - {name: cms, options: {layers: all, rate: 1.6}}
       - {name: cms, options: {layers: all, rate: 0.4}}
@@ -52,7 +52,7 @@ stages:
   facts:
     uses: data.newcomers
     needs: {people: corpus}
-    with: {count: "${vars.count}", offset: "${vars.offset}"}
+    with: {count: "${vars.count}", offset: "${vars.offset}", residents: 8}
   rehearse:
     uses: cortex.rehearse
     needs: {model: train, edits: facts}
@@ -63,6 +63,7 @@ stages:
       recasts: 0
       attributes: null
       chats: null
+      generic: data/residents.txt  # on the eight residents that RR does not ask about
       same_subject: 8
       other_subjects: 12
       nearby_tokens: 4

@@ -1,5 +1,6 @@
 """The stage `data.newcomers`."""
 
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -25,6 +26,7 @@ def newcomers(
     count: PositiveInt = 20,
     offset: NonNegativeInt = 0,
     locality: NonNegativeInt = 4,
+    residents: PositiveInt | None = None,
 ) -> None:
     """Make facts to teach about people who are not in a corpus of biographies.
 
@@ -33,8 +35,10 @@ def newcomers(
         count: How many facts. Each is about another person, and has a biography as its context.
         offset: How many people to skip first.
         locality: For each fact, so many residents of the corpus are asked about, for RR.
+        residents: Only the first so many are asked about, so that a rehearsal may have the others.
     """
     population = Population.load(people)
+    population = replace(population, residents=population.residents[:residents])
     facts = [_fact(population, number, locality) for number in range(offset, offset + count)]
     save_records(facts, ctx.output)
     ctx.log({"records": len(facts)})

@@ -5,11 +5,14 @@ from random import Random
 
 import pytest
 
+from retentia.components.corpus.biographies import wordings
 from retentia.components.corpus.population import ASKED, NEWCOMERS, Population
 from retentia.components.data.edits import load_edits
+from retentia.components.data.questions import read_questions
 from retentia.components.data.records import Record
 from retentia.components.families.facts.teacher import FORMS
 from retentia.components.models.chat import render_prompt
+from retentia.orchestration import shipped_file
 from retentia.pipelines.data.biographies import biographies
 from retentia.pipelines.data.newcomers import newcomers
 from tests.pipelines.lessons import Recorder
@@ -55,3 +58,16 @@ def test_a_fact_depends_on_its_number_alone_and_its_context_holds_the_answer(tmp
     with pytest.raises(ValueError, match="holds no people"):
         run(newcomers, tmp_path)
     assert len(Population.load(corpus).newcomers) == NEWCOMERS
+
+
+def test_the_shipped_generic_questions_are_on_the_residents_that_rr_leaves_out(tmp_path):
+    population = Population.draw(16, 0)
+    population.save(tmp_path)
+    newcomers(Recorder(tmp_path, tmp_path), tmp_path, count=40, residents=8)
+    asked = {probe.question for fact in load_edits(tmp_path) for probe in fact.locality}
+    scored, kept = (
+        {text for person in half for attribute in ASKED for text in wordings(person, attribute)}
+        for half in (population.residents[:8], population.residents[8:])
+    )
+    assert set(read_questions(shipped_file("residents.txt"))) == kept
+    assert asked <= scored and len(asked) > len(scored) / 2
