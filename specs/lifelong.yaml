@@ -14,13 +14,15 @@ vars:
   residual: simplehc
   architecture: transformer
   architectures:
-    transformer: {mixer: attention, channel: swiglu}
+    transformer: {mixer: {name: attention, options: {convolution: true}}, channel: swiglu}
     hope:
       mixer: {name: hope, options: {chunk: 32, read: token, eta_bias: -1}}
       channel: {name: cms, options: {periods: [32]}}
 
-  test: {offset: 0, count: 30}
-  development: {offset: 500, count: 15}
+  # RR asks about half of the people whom pretraining taught, and the rehearsal has the other half.
+  # The files name the residents of the default corpus.
+  test: {offset: 0, count: 30, residents: [0, 8], generic: data/residents-8-to-15.txt}
+  development: {offset: 500, count: 15, residents: [8, 8], generic: data/residents-0-to-7.txt}
   editor: cortex
   editors:  # the candidates for each
     cortex:
@@ -33,8 +35,9 @@ vars:
       - {name: cms, options: {layers: all, rate: 0.4, targets: answer}}
 
   # The sweep sets these.
-  offset: ${vars.development.offset}
-  count: ${vars.development.count}
+  phase: development
+  offset: ${vars.${vars.phase}.offset}
+  count: ${vars.${vars.phase}.count}
   choice: 0
 
 stages:
@@ -52,7 +55,10 @@ stages:
   facts:
     uses: data.newcomers
     needs: {people: corpus}
-    with: {count: "${vars.count}", offset: "${vars.offset}", residents: 8}
+    with:
+      count: ${vars.count}
+      offset: ${vars.offset}
+      residents: ${vars.${vars.phase}.residents}
   rehearse:
     uses: cortex.rehearse
     needs: {model: train, edits: facts}
@@ -63,7 +69,7 @@ stages:
       recasts: 0
       attributes: null
       chats: null
-      generic: data/residents.txt  # on the eight residents that RR does not ask about
+      generic: ${vars.${vars.phase}.generic}
       same_subject: 8
       other_subjects: 12
       nearby_tokens: 4
@@ -101,6 +107,4 @@ sweep:
   test:
     seeds: [1, 2, 3]
     per: [vars.architecture, vars.residual, vars.editor]
-    with:
-      vars.offset: ${vars.test.offset}
-      vars.count: ${vars.test.count}
+    with: {vars.phase: test}

@@ -26,7 +26,7 @@ def newcomers(
     count: PositiveInt = 20,
     offset: NonNegativeInt = 0,
     locality: NonNegativeInt = 4,
-    residents: PositiveInt | None = None,
+    residents: tuple[NonNegativeInt, PositiveInt] | None = None,
 ) -> None:
     """Make facts to teach about people who are not in a corpus of biographies.
 
@@ -35,10 +35,14 @@ def newcomers(
         count: How many facts. Each is about another person, and has a biography as its context.
         offset: How many people to skip first.
         locality: For each fact, so many residents of the corpus are asked about, for RR.
-        residents: Only the first so many are asked about, so that a rehearsal may have the others.
+        residents: [first, count] of those who are asked about. A rehearsal may have the others.
     """
     population = Population.load(people)
-    population = replace(population, residents=population.residents[:residents])
+    if residents:
+        (first, many), known = residents, len(population.residents)
+        if first + many > known:
+            raise ValueError(f"The corpus has {known} residents. Lower `residents`.")
+        population = replace(population, residents=population.residents[first : first + many])
     facts = [_fact(population, number, locality) for number in range(offset, offset + count)]
     save_records(facts, ctx.output)
     ctx.log({"records": len(facts)})

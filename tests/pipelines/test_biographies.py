@@ -1,6 +1,7 @@
 """The corpus and the facts of the spec `lifelong`."""
 
 import re
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -13,6 +14,8 @@ from retentia.components.data.records import Record
 from retentia.components.families.facts.teacher import FORMS
 from retentia.components.models.chat import render_prompt
 from retentia.orchestration import shipped_file
+from retentia.orchestration.spec.document import Document
+from retentia.orchestration.spec.files import shipped_specs
 from retentia.pipelines.data.biographies import biographies
 from retentia.pipelines.data.newcomers import newcomers
 from tests.pipelines.lessons import Recorder
@@ -60,14 +63,20 @@ def test_a_fact_depends_on_its_number_alone_and_its_context_holds_the_answer(tmp
     assert len(Population.load(corpus).newcomers) == NEWCOMERS
 
 
-def test_the_shipped_generic_questions_are_on_the_residents_that_rr_leaves_out(tmp_path):
+@pytest.mark.parametrize("phase", ["development", "test"])
+def test_lifelong_rehearses_the_residents_that_rr_leaves_out(phase, tmp_path):
+    given = Document.read(shipped_specs()["lifelong"]).data["vars"]
+    assert (given["test"]["residents"], given["development"]["residents"]) == ([0, 8], [8, 8])
+    first, _ = residents = given[phase]["residents"]
     population = Population.draw(16, 0)
     population.save(tmp_path)
-    newcomers(Recorder(tmp_path, tmp_path), tmp_path, count=40, residents=8)
+    newcomers(Recorder(tmp_path, tmp_path), tmp_path, count=40, residents=residents)
     asked = {probe.question for fact in load_edits(tmp_path) for probe in fact.locality}
     scored, kept = (
         {text for person in half for attribute in ASKED for text in wordings(person, attribute)}
-        for half in (population.residents[:8], population.residents[8:])
+        for half in (population.residents[first:][:8], population.residents[8 - first :][:8])
     )
-    assert set(read_questions(shipped_file("residents.txt"))) == kept
+    assert set(read_questions(shipped_file(Path(given[phase]["generic"]).name))) == kept
     assert asked <= scored and len(asked) > len(scored) / 2
+    with pytest.raises(ValueError, match="has 16 residents"):
+        newcomers(Recorder(tmp_path, tmp_path), tmp_path, residents=(9, 8))
