@@ -15,7 +15,7 @@ vars:
         name: hope
         options: {heads: 8, chunk: 1, momentum: 0, step: literal, eta_bias: 1,
                   form: matrix, anchor: zero, adaptive: [main]}
-    attention: {layers: 2, mixer: {name: attention, options: {rope_base: null}}}
+    attention: {layers: 2, mixer: {name: attention, options: {rope_base: null, convolution: true}}}
     deltanet: {layers: 2, mixer: deltanet}
     deltanet-negative: {layers: 2, mixer: {name: deltanet, options: {beta_max: 2}}}
     titans: {layers: 2, mixer: {name: titans, options: {chunk: 8}}}
@@ -31,6 +31,7 @@ stages:
   train:
     with:
       backbone:
+        parameters: 25000
         layers: ${vars.mixers.${vars.mixer}.layers}
         mixer: ${vars.mixers.${vars.mixer}.mixer}
       weight_decay: 0
@@ -42,5 +43,6 @@ sweep:
     vars.lr: [1e-2, 2e-2]
   widen: vars.lr
   seeds: [0]
-  objectives: {evaluate.bin1: max}
+  # Most languages have one string of each length, so the longer ones take no part in the choice.
+  objectives: {train.val_loss: min, evaluate.bin1: max}
   test: {per: [vars.mixer, vars.language], seeds: [1, 2, 3], with: {vars.draw: 1}}
