@@ -16,6 +16,7 @@ from retentia.orchestration.workspace import Workspace
 
 LOCAL = {"counterfact": [f"vars.facts={shipped_file('facts.csv')}", "vars.count=2"]}
 LOCAL["long-sequence"] = LOCAL["counterfact"]
+LOCAL["compare-incremental"] = ["sweep.grid.vars.classes=[3]", "sweep.test.seeds=[3, 6]"]
 LOCAL["compare-editors"] = [
     LOCAL["counterfact"][0],
     f"vars.lambada={shipped_file('suites/lambada.jsonl')}",
