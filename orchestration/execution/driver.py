@@ -95,7 +95,8 @@ def drive(
             recorder.follow(info)
         journal = Journal(workspace.runs, info, display.notice)
         stack.callback(journal.close)
-        for name in conditions.tags:
+        submitted = workspace.runs.tags(run_id).get(run_id, [])  # a job is tagged before it runs
+        for name in [*conditions.tags, *submitted]:
             for earlier in workspace.runs.resumed_by(info, name):
                 workspace.runs.untag(earlier.run_id, name)
                 display.say(f"The tag '{name}' moves here from the unfinished {earlier.run_id}.")

@@ -149,8 +149,8 @@ def swept(s3, cluster, signals, new_project):
     return seen
 
 
-def submit(project, cluster, spec, store):
-    flags = ["--address", cluster.dashboard, "--store", f"s3://{store}"]
+def submit(project, cluster, spec, store, *flags):
+    flags = [*flags, "--address", cluster.dashboard, "--store", f"s3://{store}"]
     # Ray's client would obey this variable over the flag.
     elsewhere = f"http://{HOST}:{free_ports(1)[0]}"
     return project.call("submit", spec, *flags, RAY_ADDRESS=elsewhere).stdout.strip()
@@ -254,6 +254,15 @@ def test_a_job_that_fails_while_planning_shows_why_even_without_its_cluster(clus
     assert "Traceback" not in printed
     status = user.call("status", run_id, RAY_AUTH_TOKEN="no longer valid")
     assert status.stdout.startswith("one: failed") and status.stderr == printed
+
+
+def test_a_tag_moves_to_the_job_that_repeats_a_failed_one(cluster, new_project):
+    user = new_project()
+    for body in ("raise ValueError", "pass"):
+        run_id = submit(user, cluster, one_stage(user, body), f"{BUCKET}/tags", "--tag", "paper")
+        user.call("logs", "--follow")
+    user.call("sync")
+    assert user.sql("select run_id from tags") == [{"run_id": run_id}]
 
 
 def test_cancel_stops_a_job_before_and_after_its_run_has_begun(cluster, signals, new_project):
