@@ -6,6 +6,7 @@ without: [sweep.objectives]
 
 vars:
   task: {name: needle}
+  steps: 300
 
 sweep:
   objectives: {evaluate.length_1x: max, evaluate.length_4x: max}

@@ -8,6 +8,7 @@ vars:
   # Or fuzzy-recall, noisy-recall, selective-copy, compression or memorisation.
   task: {name: recall, options: {length: 64}}
   draw: 0  # the seed of the examples
+  steps: 400
   lr: 1e-2
   architecture: hope
   architectures:
