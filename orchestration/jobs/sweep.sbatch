@@ -26,10 +26,7 @@ refuse() {
 }
 [[ ${SLURM_JOB_ID-} && $# -gt 0 ]] || refuse "Submit this as: sbatch sweep.sbatch SPEC [KEY=VALUE]..."
 for word; do
-    case ${word%%=*} in
-        --tag) refuse "Each requeue is a new run, so tag the last one: retentia tag RUN NAME" ;;
-        --rerun) refuse "--rerun would start afresh after each requeue. Leave it out." ;;
-    esac
+    [[ ${word%%=*} != --rerun ]] || refuse "--rerun would start afresh after each requeue. Leave it out."
 done
 
 # Only this job's processes know the token. It is in no file and no command line.

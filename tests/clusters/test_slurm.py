@@ -52,7 +52,7 @@ def job(tmp_path, disks):
 @pytest.mark.slow
 def test_a_sweep_that_nears_the_time_limit_is_requeued_and_resumes(job):
     job.with_mlflow_tables().write_stages("mine", STAGES)
-    command = ["bash", "sweep.sbatch", job.write("spec.yaml", SPEC)]
+    command = ["bash", "sweep.sbatch", job.write("spec.yaml", SPEC), "--tag=best"]
     first = Server(job.folder, command, job.environment)
     try:
         first.wait_until(lambda: events(job).count('["waiting",') == 2)
@@ -69,6 +69,7 @@ def test_a_sweep_that_nears_the_time_limit_is_requeued_and_resumes(job):
     environment = job.environment | {"SLURM_RESTART_COUNT": "1"}
     subprocess.run(command, cwd=job.folder, env=environment, check=True, timeout=300)
     assert [x["status"] for x in job.sql("from runs order by run_id")] == ["cancelled", "done"]
+    assert job.sql("select run_id from tags") == job.sql("select max(run_id) run_id from runs")
     last = "where run_id = (select max(run_id) from runs) order by trial"
     assert [x["status"] for x in job.sql(f"from stages {last}")] == ["cached", "done", "done"]
     rows = job.sql(f"from results {last}")
@@ -93,7 +94,6 @@ def test_the_script_ends_with_a_message_where_it_cannot_do_its_job(job):
     job.write("bin/srun", "#!/bin/sh\nexit 1\n")
     for arguments, code, message in [
         ([], 2, "sbatch sweep.sbatch SPEC"),
-        (["a.yaml", "--tag=best"], 2, "retentia tag RUN NAME"),
         (["a.yaml", "--rerun", "fit"], 2, "afresh"),
         (["a.yaml"], 1, "Node 0 did not start"),
     ]:
