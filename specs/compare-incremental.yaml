@@ -40,6 +40,7 @@ stages:
       steps: ${vars.steps}
       batch: 1
       length: ${vars.length}
+      checkpointing: true  # or Hope keeps every segment's offsets, and needs 14 GB
       lr: 2e-5
       validate_every: ${vars.steps}
       validation_tokens: 2048
