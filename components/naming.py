@@ -5,6 +5,7 @@ import operator
 import pkgutil
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal, get_args, get_origin
 
 
@@ -45,6 +46,8 @@ class Table:
         known = option_names(kind)
         if unknown := [option for option in options if option not in known]:
             others = f"Its options are {', '.join(known)}" if known else "It has none"
+            if near := get_close_matches(unknown[0], known, n=1, cutoff=0.8):
+                others = f"Did you mean '{near[0]}'? {others}"
             problem = f"the {self.noun} '{name}' has no option '{unknown[0]}'"
             raise ValueError(f"{problem}{self._owners(unknown[0])}. {others}")
         return kind

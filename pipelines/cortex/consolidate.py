@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
+from pydantic import ValidationError
+
 from retentia.components.cortex.settings import REPLAY_OPTIONS, WRITES, CortexSettings
 from retentia.components.data.examples import load_origin
 from retentia.components.data.records import refuse_contradictions, taught
@@ -32,11 +34,18 @@ def _choose(write: str, **options: object) -> tuple[str, str]:
     return write, write if write in ENTRIES else "structural"
 
 
+def _keyed(options: dict[str, Any]) -> Method:
+    try:
+        return Method(name="keyed", options=options)
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+
+
 def _code(**options: Any) -> list[str]:
     write, editor = _choose(**options)
     code = [ENTRIES[editor].code, _WRITES.get(write, write)]
     if write == "keyed":  # its own options may name an optimizer
-        further = Method(name=write, options=options["keyed"]).further_code()
+        further = _keyed(options["keyed"]).further_code()
         code += [named.table.get(choice, choice) for named, choice in further]
     return code
 
@@ -68,7 +77,7 @@ def _settings(
             f"'{others[0]}' is an option of Cortex's writes. Set `write: structural` for it, as in "
             "vars.write=structural, or give the options of the editor `keyed` under `keyed`."
         )
-    return replace(cast(CortexSettings, Method(name="keyed", options=keyed).settings()), **changed)
+    return replace(cast(CortexSettings, _keyed(keyed).settings()), **changed)
 
 
 @stage(check=_settings, code=_code, settings=_Options, cpu="auto", gpu="auto", data_parallel=True)

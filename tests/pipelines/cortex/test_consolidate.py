@@ -283,6 +283,7 @@ def test_auto_is_keyed_unless_cortex_is_tuned_and_the_folder_says_which(run, opt
         ({"write": "keyed", "lr": CortexSettings.lr}, "'lr' is an option of Cortex's writes"),
         ({"write": "synaptic", "keyed": {"decoys": 1}}, "`write` is synaptic"),
         ({"write": "keyed", "keyed": {"threshold": 2}}, "threshold"),
+        ({"write": "keyed", "keyed": {"treshold": 0.5}}, r"^the editor .* mean 'threshold'\?"),
     ],
 )
 def test_an_option_of_the_other_editor_is_refused_and_never_ignored(run, options, message):
