@@ -64,7 +64,7 @@ NAMED = {
     ),
     "scores": Query(
         "CR, RR and the chat scores by trial and stage: test trials, then the best CR first.",
-        f"SELECT run_id, name, trial, phase, stage, {', '.join(HEADLINE)}, overrides "
+        f"SELECT run_id, name, trial, phase, stage, {', '.join(HEADLINE)}, overrides, tags "
         f"FROM ({SCORES}) JOIN runs USING (run_id) JOIN trials USING (run_id, trial) "
         "ORDER BY phase IS NOT DISTINCT FROM 'development', isnan(cr), "
         "cr DESC, rr DESC, run_id, trial, stage",
@@ -76,9 +76,11 @@ NAMED = {
         "ORDER BY stage, name, trial",
     ),
     "mistakes": Query(
-        "The last run's answers that fall short of a full score.",
-        f"SELECT trial, stage, edit, facet, question, expected, before, after FROM ({ANSWERS}) "
-        f"WHERE {_LAST} AND after_score < 1 ORDER BY after_score, trial, stage, edit, question",
+        "The last run's answers short of a full score; last, those that the original also misses.",
+        "SELECT trial, stage, edit, facet, question, expected, before, after, "
+        "coalesce(greatest(before_score, with_context_score) < 1, false) AS original_misses "
+        f"FROM ({ANSWERS}) WHERE {_LAST} AND after_score < 1 "
+        "ORDER BY original_misses, after_score, trial, stage, edit, question",
     ),
     "failures": Query(
         "The stages that failed and why, newest first.",

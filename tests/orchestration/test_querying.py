@@ -22,6 +22,7 @@ HARMLESS = ["a=b", "-0.5", "+1e-3", "a\r=A1", "é", ""]
 @pytest.fixture(scope="module")
 def workspace(tmp_path_factory):
     samples = [answer("Where?", "Oslo", True), answer("Which?", "Rome", False)]
+    samples.append(answer("Hard?", "Rome", False) | {"context_right": False})
     trials = [
         ({"n": 0}, {"e": stage(scores(0.1, 0.2, 1) + scores(0.5, 1.0, 2), samples)}),
         ({"n": 1}, {"e": stage(scores(math.nan, 1.0), status="cached")}),
@@ -35,7 +36,7 @@ def workspace(tmp_path_factory):
     [
         ("latest", ["value"], [[0.5], [1.0], ["nan"], [1.0]]),
         ("scores", ["trial", "cr", "rr"], [[0, 0.5, 1.0], [1, "nan", 1.0]]),
-        ("mistakes", ["question", "after"], [["Which?", "Rome"]]),
+        ("mistakes", ["question", "original_misses"], [["Which?", False], ["Hard?", True]]),
         ("failures", ["trial", "error"], [[2, "broke"]]),
         ("time", ["computed", "cached", "seconds_spent", "seconds_saved"], [[1, 1, 4, 2]]),
     ],
