@@ -9,6 +9,7 @@ from typing import Any
 from retentia.orchestration.cli import text
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.models import component, stage_model
+from retentia.orchestration.planning.earlier import CHOOSE_TRIAL
 from retentia.orchestration.workspace import Workspace
 
 _RESET = "/reset"
@@ -27,7 +28,7 @@ def chat(
 ) -> None:
     if raw and system is not None:
         raise UsageError("--raw uses no chat format, so it takes no --system. Leave one out.")
-    with stage_model(workspace, run, stage, trial, "Choose one with --trial.") as folder:
+    with stage_model(workspace, run, stage, trial, CHOOSE_TRIAL) as folder:
         folders = [folder]
         if original:
             folders += list(component("models.folder:bases")(folder))[-1:]

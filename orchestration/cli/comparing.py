@@ -243,6 +243,8 @@ def _print_pairs(
     if rows := [[*facet, *_paired(pairs)] for facet, pairs in facets.items()]:
         columns = ["stage", "facet", "items", *labels, "change", "95% interval", "better", "worse"]
         print_table(form, columns, rows, f"Shared items, from {labels[0]} to {labels[1]}")
+    if any(facet == "near" for _, facet in facets):
+        print_note(form, "Higher is better: a near item scores where no taught answer spills.")
     if len(shared) < max(len(old), len(new)):
         print_note(
             form,

@@ -9,7 +9,7 @@ from pathlib import Path
 from retentia.orchestration.cli import text
 from retentia.orchestration.errors import UsageError
 from retentia.orchestration.execution.producers import input_digests, read_producer
-from retentia.orchestration.planning.earlier import EarlierRuns, select_stages
+from retentia.orchestration.planning.earlier import CHOOSE_TRIAL, EarlierRuns, select_stages
 from retentia.orchestration.planning.options import Options
 from retentia.orchestration.stages.context import Producer
 from retentia.orchestration.stages.lookup import built_in_stages
@@ -49,7 +49,7 @@ def export(
     options, earlier = _options(signature, given), EarlierRuns(workspace)
     state = earlier.state(run)
     stages = select_stages(state, stage, trial)
-    _, model = earlier.one_output(state, stages, "Choose one with --trial.")
+    _, model = earlier.one_output(state, stages, CHOOSE_TRIAL)
     with written_whole(target) as draft:
         context, folders = _Context(draft), []
         try:

@@ -11,6 +11,8 @@ from retentia.orchestration.workspace import Workspace
 
 OptionPath = tuple[str | int, ...]
 
+CHOOSE_TRIAL = "Choose one with --trial. `retentia status RUN` ranks them."
+
 
 class EarlierRuns:
     def __init__(self, workspace: Workspace) -> None:

@@ -256,8 +256,8 @@ def _files_of(module: str) -> list[str]:
 
 def _requirements(versions: Mapping[str, str]) -> str:
     """A build's mark, such as `+cpu`, is left off, since an index does not know it."""
-    python = versions.get("python", "")
-    lines = [f"# The run had Python {python}. Install Retentia too."]
+    python, own = (versions.get(name, "of an unknown version") for name in ("python", "retentia"))
+    lines = [f"# The run had Python {python} and Retentia {own}. Install that too."]
     for name in sorted(versions.keys() - {"python", "retentia", "pip"}):
         lines.append(f"{name}=={versions[name].partition('+')[0]}")
     return "\n".join(lines) + "\n"

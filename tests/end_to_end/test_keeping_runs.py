@@ -138,7 +138,9 @@ def test_a_run_is_reproduced_elsewhere_after_its_code_and_data_have_changed(made
     elsewhere = Project(tmp_path)
     said = call(made, "reproduce", "paper", tmp_path / "paper").stderr
     assert f"owner/model@{COMMIT}" in (tmp_path / "paper/spec.yaml").read_text()
-    assert f"duckdb=={version('duckdb')}\n" in (tmp_path / "paper/requirements.txt").read_text()
+    requirements = (tmp_path / "paper/requirements.txt").read_text()
+    assert f"duckdb=={version('duckdb')}\n" in requirements
+    assert f"Retentia {version('retentia')}." in requirements
     ((source, digest),) = json.loads((tmp_path / "paper/retentia.lock").read_text())["large"]
     assert source == str(made.folder / "large.bin") and digest in said
     # As if the installed Retentia had changed too: the folder's stage is the one that runs.
