@@ -67,7 +67,8 @@ class WorkerContext:
         if self._bar != (unit, total) or done < self._bar_start[0]:
             self._bar, self._bar_start = (unit, total), (done, now)
         made, seconds = done - self._bar_start[0], now - self._bar_start[1]
-        rate = made / seconds if made and seconds else None
+        # The items of one batch are counted within a moment, which says nothing of the rate.
+        rate = made / seconds if made and seconds >= 1 else None
         self._logbook.outbox.add(
             progress=Progress(done=done, total=total, unit=recordable(unit), rate=rate)
         )
