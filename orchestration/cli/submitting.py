@@ -44,7 +44,7 @@ def submit(workspace: Workspace, request: Request, address: str, tags: Sequence[
         submission.send(workspace, pack(Path(scratch), run_id, store, request, planner))
     for tag in tags:
         if remark := workspace.runs.tag(run_id, tag):
-            text.warn(remark)
+            text.warn(f"{remark} If the job repeats an unfinished run, that one gives the tag up.")
     files = planner.files.referenced.values()
     for source in sorted({file.source for file in files if not (file.is_copied or file.is_url)}):
         text.warn(

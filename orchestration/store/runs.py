@@ -268,10 +268,19 @@ class Runs:
         return f"The tag '{name}' is also on run {others[-1]}, so it names no single run."
 
     def resumed_by(self, new: RunInfo, tag: str) -> list[RunInfo]:
-        """The runs with this tag and the same spec that ended before they were done."""
+        """The runs with this tag and the same spec that ended before they were done.
+
+        A sweep of which only some trials failed has results of its own, and so is none of them.
+        """
+
+        def unfinished(state: RunState) -> bool:
+            if state.status == "failed":
+                return all(trial.status != "done" for trial in state.trials.values())
+            return state.status not in ("running", "done")
+
         tagged = (self.info(run_id) for run_id, names in self.tags().items() if tag in names)
         same = (info for info in tagged if info and info.spec == new.spec)
-        return [info for info in same if self.state(info).status not in ("running", "done")]
+        return [info for info in same if unfinished(self.state(info))]
 
     def untag(self, run_id: str, name: str) -> None:
         self.storage.remove(_tag_name(run_id, name))

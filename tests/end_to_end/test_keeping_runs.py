@@ -428,6 +428,13 @@ def test_a_tag_moves_only_from_an_unfinished_run_of_the_same_spec(made, tmp_path
     assert "mine, paper" not in [tags.get("retentia.tags") for tags in in_mlflow(project).values()]
 
 
+@pytest.mark.parametrize(("status", "moves"), [("failed", False), ("cancelled", True)])
+def test_a_sweep_that_only_lost_some_trials_keeps_its_tag(tmp_path, status, moves):
+    trials = [({"n": 0}, {"e": stage()}), ({"n": 1}, {"e": stage(status="failed")})]
+    runs = record(tmp_path, "r1", trials, status=status, tags=["paper"]).runs
+    assert bool(runs.resumed_by(runs.info("r1"), "paper")) == moves
+
+
 def test_a_tag_names_a_job_whose_run_never_began(project):
     workspace = Workspace.at(project.folder)
     workspace.prepare()
