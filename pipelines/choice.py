@@ -13,6 +13,11 @@ def named(table: Table) -> Named:
     return Named(table.code, {name: x.settings for name, x in table.entries.items()}, table.noun)
 
 
+def cause_of(error: ValidationError) -> str:
+    """The first fault in plain words, without a full stop."""
+    return error.errors()[0]["msg"].removeprefix("Value error, ").rstrip(".")
+
+
 class Choice(BaseModel):
     """A spec may give the name alone. A subclass sets `table`, and marks `name` with `named`."""
 
@@ -47,5 +52,5 @@ class Choice(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             option = f"option '{first['loc'][0]}' of " if first["loc"] else ""
-            cause = first["msg"].removeprefix("Value error, ").rstrip(".")
+            cause = cause_of(error)
             raise ValueError(f"{option}the {self.table.noun} '{self.name}': {cause}") from None

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, JsonValue, TypeAdapter, ValidationEr
 
 from retentia.components.families.experience.interface import ENVIRONMENTS, Environment
 from retentia.orchestration import Named, without_secrets
+from retentia.pipelines.choice import cause_of
 
 _MEMBERS = ("instructions", "turns", "build", "start")
 
@@ -61,5 +62,5 @@ class EnvironmentChoice(BaseModel):
         except ValidationError as error:
             first = error.errors()[0]
             option = f", option '{first['loc'][0]}'" if first["loc"] else ""
-            cause = first["msg"].removeprefix("Value error, ").rstrip(".")
+            cause = cause_of(error)
             raise ValueError(f"The environment '{self.name}'{option}: {cause}.") from None

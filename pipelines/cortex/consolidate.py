@@ -14,6 +14,7 @@ from retentia.components.editing.table import EDITORS, ENTRIES
 from retentia.components.models.precision import Dtype, choose_dtype
 from retentia.components.naming import Count, Positive
 from retentia.orchestration import Context, Named, stage
+from retentia.pipelines.choice import cause_of
 from retentia.pipelines.method import Method
 from retentia.pipelines.optimizer import OptimizerChoice
 
@@ -38,7 +39,7 @@ def _keyed(options: dict[str, Any]) -> Method:
     try:
         return Method(name="keyed", options=options)
     except ValidationError as error:
-        raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+        raise ValueError(cause_of(error)) from None
 
 
 def _code(**options: Any) -> list[str]:
