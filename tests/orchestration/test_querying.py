@@ -36,6 +36,7 @@ def workspace(tmp_path_factory):
     [
         ("latest", ["value"], [[0.5], [1.0], ["nan"], [1.0]]),
         ("scores", ["trial", "cr", "rr"], [[0, 0.5, 1.0], [1, "nan", 1.0]]),
+        ("mistakes", ["question", "after"], [["Which?", "Rome"], ["Hard?", "Rome"]]),
         ("mistakes", ["question", "original_misses"], [["Which?", False], ["Hard?", True]]),
         ("failures", ["trial", "error"], [[2, "broke"]]),
         ("time", ["computed", "cached", "seconds_spent", "seconds_saved"], [[1, 1, 4, 2]]),
